@@ -4,7 +4,7 @@ CUDA ?= 13
 BIN := $(VENV)/bin
 PYTEST := $(BIN)/python -m pytest -n auto --maxprocesses 4 --dist worksteal
 QUICK := tests/graph tests/models
-BUILD_INPUTS := pyproject.toml setup.cfg $(wildcard dnn/kernels/cpu/* dnn/kernels/cpu/*/* dnn/kernels/formulas/*)
+BUILD_INPUTS := pyproject.toml setup.cfg $(wildcard dnn/runtime/cpu/source/* dnn/runtime/cpu/source/*/* dnn/runtime/formulas/*)
 
 .PHONY: demo test test-quick test-gpu lint docs packages benchmark clean
 
@@ -39,7 +39,7 @@ benchmark: $(VENV)/.bench
 	$(BIN)/python -m benchmarks $(ARGS)
 
 clean:
-	rm -rf $(VENV) $(VENV)-gpu build dist *.egg-info dnn/kernels/*.so
+	rm -rf $(VENV) $(VENV)-gpu build dist *.egg-info dnn/runtime/cpu/*.so
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

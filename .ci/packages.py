@@ -14,7 +14,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[1]
 DIST = ROOT / "dist"
 MAX_MEGABYTES = 150
-EXTENSION = "dnn/kernels/_cpu.abi3.so"
+EXTENSION = "dnn/runtime/cpu/_cpu.abi3.so"
 
 
 def run(*command: str | Path, cwd: Path = ROOT) -> str:
@@ -42,7 +42,7 @@ def check_contents(sdist: Path, wheel: Path) -> None:
     compare(sdist, names, tracked - {".gitignore"} | {"PKG-INFO"})
 
     package = {name for name in tracked if name.startswith("dnn/")}
-    compiled = {name for name in package if name.startswith("dnn/kernels/cpu/")}
+    compiled = {name for name in package if name.startswith("dnn/runtime/cpu/source/")}
     with zipfile.ZipFile(wheel) as archive:
         compare(wheel, set(archive.namelist()), package - compiled | {EXTENSION})
 

@@ -40,9 +40,9 @@ from dnn.graph.param import Param as Param
 from dnn.graph.symbolic import SymbolicTensor as SymbolicTensor
 from dnn.graph.tensor import Tensor as Tensor
 from dnn.initializers import Initializer as Initializer
-from dnn.layers.input_layer import Input as Input
-from dnn.layers.input_spec import InputSpec as InputSpec
-from dnn.layers.layer import Layer as Layer
+from dnn.layers.base.input_spec import InputSpec as InputSpec
+from dnn.layers.base.layer import Layer as Layer
+from dnn.layers.core.input_layer import Input as Input
 from dnn.losses.loss import Loss as Loss
 from dnn.metrics.metric import Metric as Metric
 from dnn.models.model import Model as Model

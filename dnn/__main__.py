@@ -6,7 +6,7 @@ import sys
 import warnings
 
 import dnn
-from dnn.porting import script
+from dnn.compat import script
 
 
 def make_parser() -> argparse.ArgumentParser:

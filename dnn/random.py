@@ -1,7 +1,7 @@
 """Random draws that repeat on every device, named as in `keras.random`."""
 
 from dnn.core.seeds import SeedGenerator
-from dnn.ops.random import (
+from dnn.ops.random.draws import (
     beta,
     binomial,
     categorical,

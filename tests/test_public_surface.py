@@ -52,7 +52,7 @@ def is_public(path):
 
 
 def test_the_manual_and_the_examples_use_only_public_names():
-    assert not any(map(is_public, ["dnn.core", "dnn.layers.dense.Dense", "dnn.xumo.on_gpu"]))
+    assert not any(map(is_public, ["dnn.core", "dnn.layers.core.dense.Dense", "dnn.xumo.on_gpu"]))
     files = [ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("examples/*.*")]
     used = {
         (file.name, path)

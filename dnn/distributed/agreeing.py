@@ -13,7 +13,7 @@ from dnn.data.batches import ArrayBatches, Batches
 from dnn.data.columns import Stored
 from dnn.graph import Param
 from dnn.optimizers import Optimizer
-from dnn.saving import structure
+from dnn.saving.checkpoint import structure
 
 _PIECE_BYTES = 2**20
 

@@ -13,7 +13,7 @@ import numpy as np
 from dnn.core import communicator, extras, seeds
 from dnn.core.errors import DNNError
 from dnn.graph import Param
-from dnn.kernels import blas, dispatch, threads
+from dnn.runtime.kernels import blas, dispatch, threads
 from dnn.xumo.device import prefer_card
 
 # MPICH and its like, Open MPI, Slurm's `srun` and Cray's PALS.

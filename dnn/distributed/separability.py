@@ -15,7 +15,7 @@ from dnn.data.arrays import unpack_x_y_sample_weight
 from dnn.data.division import row_count
 from dnn.data.staging import moved
 from dnn.graph.context import context, overriding
-from dnn.layers.placement import device_of
+from dnn.layers.base.placement import device_of
 from dnn.losses.options import built_in
 from dnn.metrics import Metric
 from dnn.training.runner import run_step

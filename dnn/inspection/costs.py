@@ -19,7 +19,7 @@ from dnn.graph.symbolic import Spec
 from dnn.graph.tensor import wrap
 from dnn.inspection.observing import Observer, Route, has_own_pair
 from dnn.layers import Layer
-from dnn.layers.building import specs_from_shapes
+from dnn.layers.base.building import specs_from_shapes
 from dnn.layers.recurrent.fused import LoopNode
 from dnn.xumo import Array
 

@@ -14,7 +14,7 @@ from dnn.core import arguments, tree
 from dnn.core.errors import DNNValueError
 from dnn.core.extras import require
 from dnn.layers import InputLayer, Layer
-from dnn.layers.building import shapes_of
+from dnn.layers.base.building import shapes_of
 
 _DIRECTIONS = ("TB", "LR", "BT", "RL")
 _SPLINES = ("ortho", "curved", "polyline", "spline", "line")

@@ -5,13 +5,13 @@ from contextlib import contextmanager
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from dnn import kernels
 from dnn.core import journal, names
 from dnn.core.members import is_dnns
 from dnn.graph import Tensor
 from dnn.graph.context import overriding
 from dnn.layers import Layer
-from dnn.layers.placement import device_of
+from dnn.layers.base.placement import device_of
+from dnn.runtime import kernels
 from dnn.xumo import Array
 
 Route = tuple[Layer, ...]

@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from dnn import kernels, ops, xumo
+from dnn import ops, xumo
 from dnn.core import tree
 from dnn.data.arrays import unpack_x_y_sample_weight
 from dnn.data.staging import moved
@@ -17,6 +17,7 @@ from dnn.graph.context import overriding
 from dnn.graph.link import next_serial
 from dnn.inspection.observing import Observer, Route, has_own_pair, labels, paths
 from dnn.inspection.tables import Table
+from dnn.runtime import kernels
 
 
 class Timing(NamedTuple):

@@ -11,8 +11,8 @@ from dnn.inspection.costs import Costs, measure
 from dnn.inspection.observing import Route
 from dnn.inspection.tables import Row, Table
 from dnn.layers import InputLayer, Layer
-from dnn.layers.building import shapes_of, specs_from_shapes
-from dnn.layers.placement import device_of
+from dnn.layers.base.building import shapes_of, specs_from_shapes
+from dnn.layers.base.placement import device_of
 
 _COSTS = "FLOPs", "Memory"
 

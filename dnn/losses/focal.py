@@ -18,7 +18,7 @@ from dnn.losses.probabilistic import smoothed
 from dnn.losses.targets import align_binary, counted_labels, only
 from dnn.ops.axes import one_axis
 from dnn.ops.conversion import to_float, to_tensor
-from dnn.ops.crossentropy import dense_target, log_probabilities
+from dnn.ops.nn.crossentropy import dense_target, log_probabilities
 
 
 @registry.register()

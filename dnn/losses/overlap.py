@@ -13,7 +13,7 @@ from dnn.losses.loss import LossFunctionWrapper, registry
 from dnn.losses.options import not_negative
 from dnn.losses.targets import align_binary, only
 from dnn.ops.axes import Axes, many_axes
-from dnn.ops.crossentropy import doubt_probabilities
+from dnn.ops.nn.crossentropy import doubt_probabilities
 from dnn.ops.ranks import sum_over_ranks
 from dnn.xumo import Device
 

@@ -15,7 +15,7 @@ from dnn.losses.options import checked_option, fraction
 from dnn.losses.targets import align_binary, counted_labels, only
 from dnn.ops.axes import one_axis
 from dnn.ops.conversion import to_float, to_tensor
-from dnn.ops.crossentropy import check_labels, doubt_probabilities, require_classes
+from dnn.ops.nn.crossentropy import check_labels, doubt_probabilities, require_classes
 from dnn.xumo import Device
 
 

@@ -9,7 +9,7 @@ from dnn.core.errors import DNNValueError
 from dnn.graph import Tensor, TensorLike
 from dnn.losses.alignment import align_exactly, along_samples
 from dnn.ops.conversion import to_tensor
-from dnn.ops.crossentropy import class_labels
+from dnn.ops.nn.crossentropy import class_labels
 from dnn.xumo import Array, Device
 
 # There is room for the noisy labels that GANs are given, but not for -1 or 2.

@@ -13,7 +13,7 @@ from dnn.losses.targets import counted_labels, not_binary
 from dnn.metrics.means import MeanMetricWrapper
 from dnn.metrics.metric import registry
 from dnn.ops.conversion import to_tensor
-from dnn.ops.crossentropy import check_labels, class_labels, require_classes
+from dnn.ops.nn.crossentropy import check_labels, class_labels, require_classes
 from dnn.xumo import Array, Device
 
 

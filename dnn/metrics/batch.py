@@ -10,7 +10,7 @@ from dnn.graph import TensorLike
 from dnn.losses.alignment import along_samples, as_predictions
 from dnn.losses.targets import bad_target
 from dnn.ops.conversion import to_tensor
-from dnn.ops.crossentropy import check_labels
+from dnn.ops.nn.crossentropy import check_labels
 from dnn.xumo import Array, Device
 
 

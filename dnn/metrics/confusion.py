@@ -14,7 +14,7 @@ from dnn.graph import Param, Tensor, TensorLike
 from dnn.losses.options import fraction, listed, optional_integer
 from dnn.metrics.batch import Batch, ratio, weighed
 from dnn.metrics.metric import Metric, registry
-from dnn.ops.crossentropy import doubt_probabilities
+from dnn.ops.nn.crossentropy import doubt_probabilities
 from dnn.xumo import Array, Device, get_array_module
 
 _CELLS = ("true_positives", "false_positives", "true_negatives", "false_negatives")

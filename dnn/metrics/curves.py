@@ -14,7 +14,7 @@ from dnn.metrics.batch import Batch, ratio, weighed
 from dnn.metrics.confusion import Confusion
 from dnn.metrics.metric import registry
 from dnn.ops.conversion import to_tensor
-from dnn.ops.crossentropy import doubt_probabilities, find_logits
+from dnn.ops.nn.crossentropy import doubt_probabilities, find_logits
 from dnn.xumo import Array, Device, get_array_module
 
 

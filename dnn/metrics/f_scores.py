@@ -9,7 +9,7 @@ from dnn.graph import Param, TensorLike
 from dnn.losses.options import fraction
 from dnn.metrics.batch import ratio, weighed
 from dnn.metrics.metric import Metric, registry
-from dnn.ops.crossentropy import doubt_probabilities
+from dnn.ops.nn.crossentropy import doubt_probabilities
 from dnn.xumo import Array, Device
 
 

@@ -16,7 +16,7 @@ from dnn.metrics.confusion import add_at
 from dnn.metrics.metric import Metric, registry
 from dnn.ops.axes import one_axis
 from dnn.ops.conversion import to_tensor
-from dnn.ops.crossentropy import check_labels, class_labels, doubt_probabilities
+from dnn.ops.nn.crossentropy import check_labels, class_labels, doubt_probabilities
 from dnn.xumo import Device
 
 

@@ -12,8 +12,8 @@ from dnn.data.arrays import unpack_x_y_sample_weight
 from dnn.graph import Param
 from dnn.graph.transfer import relocate
 from dnn.layers import Layer
-from dnn.layers.owner import collect_losses
-from dnn.layers.placement import device_of
+from dnn.layers.base.owner import collect_losses
+from dnn.layers.base.placement import device_of
 from dnn.metrics import Metric
 from dnn.training import steps
 from dnn.training.compiled import Compiled, reporting_order

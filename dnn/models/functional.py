@@ -10,9 +10,9 @@ from dnn.graph import SymbolicTensor, Tensor
 from dnn.graph.symbolic import Spec, SymbolicLink, walk
 from dnn.graph.symbolic_masks import mask_of
 from dnn.layers import InputLayer, Layer
+from dnn.layers.base.masks import masks_of
 from dnn.layers.blocks.call import Call, Slot
 from dnn.layers.blocks.schedule import Schedule
-from dnn.layers.masks import masks_of
 
 
 class Graph:

@@ -9,7 +9,7 @@ from dnn.core import arguments, checks, tree
 from dnn.core.errors import DNNShapeError, DNNTypeError, DNNValueError
 from dnn.graph import SymbolicTensor, Tensor
 from dnn.layers import InputSpec
-from dnn.layers.conversion import cast
+from dnn.layers.base.conversion import cast
 
 
 class DeclaredInputs:

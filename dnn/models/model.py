@@ -8,10 +8,10 @@ from dnn.core.errors import DNNTypeError, DNNValueError
 from dnn.core.members import is_dnns, overrides
 from dnn.graph import SymbolicTensor
 from dnn.layers import Layer
+from dnn.layers.base.building import shapes_of
+from dnn.layers.base.layer import NotWiredError
+from dnn.layers.base.masks import with_masks
 from dnn.layers.blocks.schedule import Schedule
-from dnn.layers.building import shapes_of
-from dnn.layers.layer import NotWiredError
-from dnn.layers.masks import with_masks
 from dnn.models import wiring
 from dnn.models.functional import Graph
 from dnn.models.inputs import DeclaredInputs

@@ -8,7 +8,7 @@ from dnn.core.members import Default, members
 from dnn.graph import Tensor
 from dnn.graph.transfer import relocate
 from dnn.layers import Layer
-from dnn.layers.placement import device_of
+from dnn.layers.base.placement import device_of
 from dnn.losses import Loss
 from dnn.metrics import Metric
 from dnn.models.compilable import Compilable

@@ -14,7 +14,7 @@ from dnn.layers import Layer
 from dnn.models import wiring
 from dnn.models.trainer import Trainer
 from dnn.saving import checkpoints
-from dnn.saving.contents import Scope
+from dnn.saving.checkpoint.contents import Scope
 
 _PLAIN = (str, bytes, int, float, type(None), np.ndarray, np.generic)
 
@@ -99,7 +99,7 @@ class Persistent(Trainer):
                 or sample batches. By default they are those that it declares or was first given.
             kwargs: `opset_version`, which is 20 by default.
         """
-        from dnn.saving.onnx import export
+        from dnn.export.onnx import export
 
         arguments.choice("export", "format", format, ("onnx",))
         files.once(filepath, lambda: export(self, filepath, verbose, input_signature, **kwargs))

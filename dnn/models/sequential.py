@@ -11,10 +11,10 @@ from dnn.core.members import overrides
 from dnn.graph import Param, SymbolicTensor
 from dnn.graph.symbolic import Spec
 from dnn.layers import InputLayer, Layer
+from dnn.layers.base.building import specs_from_shapes
+from dnn.layers.base.forms import Signature
+from dnn.layers.base.placement import device_of
 from dnn.layers.blocks.schedule import Schedule
-from dnn.layers.building import specs_from_shapes
-from dnn.layers.forms import Signature
-from dnn.layers.placement import device_of
 from dnn.models import wiring
 from dnn.models.functional import Graph
 from dnn.models.inputs import DeclaredInputs

@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from dnn import kernels
 from dnn.callbacks import History
 from dnn.callbacks.callback import Logs
 from dnn.callbacks.history import RememberedHistory
@@ -14,6 +13,7 @@ from dnn.core.seeds import SeedGenerator
 from dnn.data.arrays import Samples
 from dnn.graph.tensor import as_data, gather_numbers
 from dnn.models.movable import Movable
+from dnn.runtime import kernels
 from dnn.training import loop, options, preparing
 from dnn.training.compiled import reporting_order
 from dnn.training.quick_predict import QuickPredictor

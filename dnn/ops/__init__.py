@@ -4,7 +4,6 @@ from typing import TYPE_CHECKING
 
 from dnn.core import exports
 from dnn.ops import image, linalg, nn, numpy, operators, probability, sparse, special
-from dnn.ops.arithmetic import rsqrt
 from dnn.ops.control import cond, fori_loop, switch, vectorized_map, while_loop
 from dnn.ops.conversion import (
     cast,
@@ -19,9 +18,9 @@ from dnn.ops.custom import custom_gradient
 from dnn.ops.linalg import *  # noqa: F403
 from dnn.ops.nn import *  # noqa: F403
 from dnn.ops.numpy import *  # noqa: F403
-from dnn.ops.probability import *  # noqa: F403
-from dnn.ops.reductions import logsumexp
-from dnn.ops.scattering import (
+from dnn.ops.numpy.arithmetic import rsqrt
+from dnn.ops.numpy.reductions import logsumexp
+from dnn.ops.numpy.scattering import (
     scatter,
     scatter_update,
     segment_max,
@@ -29,8 +28,9 @@ from dnn.ops.scattering import (
     slice,
     slice_update,
 )
-from dnn.ops.shapes import unstack
-from dnn.ops.sorting import in_top_k, top_k
+from dnn.ops.numpy.shapes import unstack
+from dnn.ops.numpy.sorting import in_top_k, top_k
+from dnn.ops.probability import *  # noqa: F403
 from dnn.ops.sparse import *  # noqa: F403
 from dnn.ops.special import *  # noqa: F403
 

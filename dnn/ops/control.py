@@ -8,8 +8,8 @@ from dnn.core.errors import DNNIndexError, DNNShapeError
 from dnn.graph.symbolic import SymbolicTensor
 from dnn.graph.tensor import TensorLike, wrap
 from dnn.ops.conversion import to_host, to_tensor
+from dnn.ops.numpy.shapes import stack
 from dnn.ops.primitive import operation
-from dnn.ops.shapes import stack
 
 
 def cond(pred: TensorLike, true_fn: Callable[[], Any], false_fn: Callable[[], Any]) -> Any:

@@ -15,7 +15,7 @@ from dnn.graph.link import Link, edge, next_serial, record
 from dnn.graph.node import Gradients, LayerNode
 from dnn.graph.tensor import Tensor
 from dnn.ops.conversion import to_tensor
-from dnn.ops.creation import zeros_like
+from dnn.ops.numpy.creation import zeros_like
 from dnn.ops.primitive import operation
 
 

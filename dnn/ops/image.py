@@ -15,10 +15,7 @@ from dnn.core.errors import DNNShapeError, DNNValueError
 from dnn.graph.tensor import Tensor, TensorLike, wrap
 from dnn.ops.axes import along
 from dnn.ops.conversion import to_tensor
-from dnn.ops.linear import matmul
-from dnn.ops.primitive import operation
-from dnn.ops.shapes import concatenate, expand_dims, moveaxis, reshape, squeeze
-from dnn.ops.windows import (
+from dnn.ops.nn.windows import (
     Size,
     Window,
     check_data_format,
@@ -26,6 +23,9 @@ from dnn.ops.windows import (
     gather_windows,
     to_channels_last,
 )
+from dnn.ops.numpy.linear import matmul
+from dnn.ops.numpy.shapes import concatenate, expand_dims, moveaxis, reshape, squeeze
+from dnn.ops.primitive import operation
 from dnn.xumo import Array
 
 __all__ = ["extract_patches", "resize"]

@@ -12,14 +12,14 @@ from dnn.core import arguments, checks, exports
 from dnn.core.errors import DNNShapeError, DNNValueError
 from dnn.graph.context import context
 from dnn.graph.tensor import Tensor, TensorLike
-from dnn.ops.arithmetic import absolute, divide_no_nan, sqrt, square
 from dnn.ops.axes import Axes, many_axes
 from dnn.ops.conversion import promote, to_float
-from dnn.ops.creation import zeros_like
-from dnn.ops.matrices import tril
+from dnn.ops.numpy.arithmetic import absolute, divide_no_nan, sqrt, square
+from dnn.ops.numpy.creation import zeros_like
+from dnn.ops.numpy.matrices import tril
+from dnn.ops.numpy.reductions import count_nonzero, max, min, sum
+from dnn.ops.numpy.shapes import expand_dims, moveaxis, swapaxes
 from dnn.ops.primitive import Primitive, Rule, operation
-from dnn.ops.reductions import count_nonzero, max, min, sum
-from dnn.ops.shapes import expand_dims, moveaxis, swapaxes
 from dnn.xumo import Array
 
 __all__ = ["cholesky", "det", "eigh", "inv", "norm", "solve"]

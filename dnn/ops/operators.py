@@ -4,7 +4,8 @@ from collections.abc import Callable
 from typing import Any
 
 from dnn.graph.operand import Operand
-from dnn.ops import arithmetic, conversion, indexing, linear, logic, rounding, shapes
+from dnn.ops import conversion
+from dnn.ops.numpy import arithmetic, indexing, linear, logic, rounding, shapes
 
 _Binary = Callable[[Any, Any], Any]
 

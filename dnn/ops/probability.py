@@ -5,12 +5,12 @@ from typing import Any
 
 from dnn import xumo
 from dnn.graph.tensor import Tensor, TensorLike, wrap
-from dnn.ops import random
-from dnn.ops.activations import sigmoid
-from dnn.ops.arithmetic import exp
 from dnn.ops.conversion import promote, to_float, to_tensor
-from dnn.ops.logic import where
+from dnn.ops.nn.activations import sigmoid
+from dnn.ops.numpy.arithmetic import exp
+from dnn.ops.numpy.logic import where
 from dnn.ops.primitive import Primitive, operation
+from dnn.ops.random import draws as random
 from dnn.xumo import Array
 
 __all__ = ["bernoulli_log_prob", "gaussian"]

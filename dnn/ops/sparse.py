@@ -8,10 +8,10 @@ from dnn.core.errors import DNNIndexError, DNNShapeError, DNNTypeError
 from dnn.graph.operand import Operand
 from dnn.graph.tensor import TensorLike, as_array
 from dnn.ops.conversion import promote, to_float, to_tensor
-from dnn.ops.indexing import ADD_AT
-from dnn.ops.logic import nonzero
+from dnn.ops.numpy.indexing import ADD_AT
+from dnn.ops.numpy.logic import nonzero
+from dnn.ops.numpy.shapes import moveaxis, reshape, swapaxes
 from dnn.ops.primitive import operation
-from dnn.ops.shapes import moveaxis, reshape, swapaxes
 from dnn.xumo import Array
 
 __all__ = ["CooMatrix", "sparse_matmul"]

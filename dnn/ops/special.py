@@ -9,8 +9,8 @@ from dnn.core import checks, extras
 from dnn.core.errors import DNNValueError
 from dnn.graph.tensor import Tensor, TensorLike, wrap
 from dnn.ops import error_function as formulas
-from dnn.ops.arithmetic import exp
 from dnn.ops.conversion import to_float, to_tensor
+from dnn.ops.numpy.arithmetic import exp
 from dnn.ops.primitive import Primitive, Rule, operation
 from dnn.xumo import Array
 

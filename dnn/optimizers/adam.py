@@ -4,12 +4,13 @@ import functools
 import math
 from typing import Any, ClassVar
 
-from dnn import kernels, ops
+from dnn import ops
 from dnn.core import arguments, checks
 from dnn.graph import Param, Tensor
 from dnn.optimizers.gradients import norm
 from dnn.optimizers.optimizer import Optimizer, registry
 from dnn.optimizers.state import Rate
+from dnn.runtime import kernels
 from dnn.xumo import Array
 
 

@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from dnn import kernels, xumo
+from dnn import xumo
 from dnn.core import checks
 from dnn.core.errors import DNNShapeError, DNNTypeError, DNNValueError, NonFiniteError, warn
 from dnn.graph import Param, Tensor, TensorLike
 from dnn.graph.tensor import as_array, wrap
+from dnn.runtime import kernels
 from dnn.xumo import Array
 
 

@@ -10,7 +10,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from dnn import kernels, xumo
+from dnn import xumo
 from dnn.core import arguments, checks, foreign, hooks, journal
 from dnn.core.config import argument_names
 from dnn.core.errors import DNNTypeError, DNNValueError
@@ -24,6 +24,7 @@ from dnn.graph.tensor import wrap
 from dnn.graph.transfer import relocate
 from dnn.optimizers import gradients, schedules
 from dnn.optimizers.state import ACCUMULATOR, AVERAGE, Rate, StateOwner
+from dnn.runtime import kernels
 from dnn.xumo import Array
 
 registry = Registry("optimizer")

@@ -2,11 +2,12 @@
 
 from typing import Any, ClassVar
 
-from dnn import kernels, ops
+from dnn import ops
 from dnn.core import arguments, checks
 from dnn.graph import Param, Tensor
 from dnn.optimizers.optimizer import Optimizer, registry
 from dnn.optimizers.state import Rate
+from dnn.runtime import kernels
 from dnn.xumo import Array
 
 

@@ -14,7 +14,7 @@ from dnn.core.dtypes import FLOATX
 from dnn.data import AUTOTUNE
 from dnn.graph.tensor import wrap
 from dnn.ops.image import INTERPOLATIONS
-from dnn.ops.windows import check_data_format
+from dnn.ops.nn.windows import check_data_format
 from dnn.preprocessing._folders import Folder
 from dnn.preprocessing._pillow import MODES, decode, in_mode, middle, pillow
 

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from dnn.core import arguments, extras
 from dnn.core.dtypes import as_dtype
 from dnn.core.errors import DNNShapeError, DNNTypeError, DNNValueError, warn
-from dnn.ops.windows import check_data_format
+from dnn.ops.nn.windows import check_data_format
 from dnn.preprocessing._arrays import on_host
 
 File: TypeAlias = str | bytes | os.PathLike[str] | IO[bytes]

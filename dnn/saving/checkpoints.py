@@ -10,10 +10,11 @@ from dnn import xumo
 from dnn.core import allowance, arguments, catalogue, communicator, files, seeds
 from dnn.core.errors import DNNValueError, warn
 from dnn.core.tree import map_structure
-from dnn.saving import restoring, structure
-from dnn.saving.contents import Contents, Scope
+from dnn.saving import restoring
+from dnn.saving.checkpoint import structure
+from dnn.saving.checkpoint.contents import Contents, Scope
+from dnn.saving.checkpoint.matching import listing
 from dnn.saving.errors import blaming
-from dnn.saving.matching import listing
 
 _KERAS_HOOKS = ("save_own_variables", "save_assets")
 
@@ -203,7 +204,7 @@ def _is_archive(place: Any, scope: Scope) -> bool:
 @contextmanager
 def _reading(place: Any, *, keras: bool = False) -> Iterator[Any]:
     """Yield the tree of a checkpoint or, if that will do, a `KerasFile`."""
-    from dnn.saving import hdf5
+    from dnn.saving.checkpoint import hdf5
 
     with files.opened(place) as file, blaming(files.name_of(place)):
         kind = _format(file, hdf5.SIGNATURE)

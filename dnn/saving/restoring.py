@@ -12,12 +12,12 @@ from dnn.core.serialization import Decoder, Encoder, MissingObjectsError, Stored
 from dnn.graph import Param
 from dnn.graph.probing import probe
 from dnn.layers import Layer
-from dnn.layers.building import placeholders
-from dnn.layers.forms import is_built_in
+from dnn.layers.base.building import placeholders
+from dnn.layers.base.forms import is_built_in
 from dnn.optimizers import Optimizer
-from dnn.saving import changes, structure, tensors
-from dnn.saving.contents import Contents, Record, Scope, parts_of
-from dnn.saving.matching import Match, listing, require_none
+from dnn.saving.checkpoint import changes, structure, tensors
+from dnn.saving.checkpoint.contents import Contents, Record, Scope, parts_of
+from dnn.saving.checkpoint.matching import Match, listing, require_none
 
 MOST_LAYERS = 100_000
 SPARE_BYTES = 2**27

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from dnn import kernels, xumo
+from dnn import xumo
 from dnn.core import arguments, journal, seeds, tree
 from dnn.core.errors import DNNValueError
 from dnn.core.members import members
@@ -17,6 +17,7 @@ from dnn.graph import Tensor
 from dnn.graph.context import overriding
 from dnn.layers import Input, Layer
 from dnn.models import Model
+from dnn.runtime import kernels
 from dnn.testing.derivatives import gradients, second_derivatives
 from dnn.testing.failures import Case, CheckError, NondifferentiableError, describe
 from dnn.testing.round_trip import round_trip

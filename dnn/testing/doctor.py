@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from dnn import kernels, layers, losses, optimizers, xumo
+from dnn import layers, losses, optimizers, xumo
 from dnn.core.seeds import set_random_seed
 from dnn.models import Sequential
+from dnn.runtime import kernels
 from dnn.testing.contract import check_layer
 from dnn.testing.failures import CheckError
 from dnn.testing.specimens import specimens

@@ -16,7 +16,7 @@ from dnn.graph.symbolic import Spec
 from dnn.graph.tensor import as_data, gather_numbers
 from dnn.graph.transfer import relocate
 from dnn.layers import Layer
-from dnn.layers.building import specs_from_shapes
+from dnn.layers.base.building import specs_from_shapes
 from dnn.testing.gradients import argument_labels
 from dnn.xumo import Array
 

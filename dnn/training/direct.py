@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from dnn import activations, kernels, losses, metrics
+from dnn import activations, losses, metrics
 from dnn.callbacks.callback import Logs
 from dnn.core import journal
 from dnn.graph import Param, Tensor
@@ -19,8 +19,9 @@ from dnn.graph.tensor import wrap
 from dnn.layers.blocks.block import Block
 from dnn.layers.blocks.schedule import Schedule
 from dnn.losses.targets import BINARY_RANGE
-from dnn.ops.crossentropy import surely_within
+from dnn.ops.nn.crossentropy import surely_within
 from dnn.optimizers import Optimizer
+from dnn.runtime import kernels
 from dnn.training.compiled import count_batch
 from dnn.xumo import Array
 

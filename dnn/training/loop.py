@@ -7,15 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from dnn import kernels, xumo
+from dnn import xumo
 from dnn.callbacks import CallbackList, History
 from dnn.callbacks.callback import Logs, plain_logs
 from dnn.core import arguments, communicator, tree
 from dnn.core.errors import DNNShapeError, NonFiniteError, warn
 from dnn.data.batches import Batches
 from dnn.graph.tensor import Tensor, as_array
-from dnn.layers.placement import device_of
+from dnn.layers.base.placement import device_of
 from dnn.optimizers.optimizer import revocable_updates
+from dnn.runtime import kernels
 from dnn.training import steps
 from dnn.training.interrupts import HeldInterrupt
 from dnn.training.run import Run

@@ -4,13 +4,13 @@ from typing import Any
 
 import numpy as np
 
-from dnn import kernels
 from dnn.core.members import is_dnns
 from dnn.graph import Param
 from dnn.graph.context import context, overriding
 from dnn.graph.symbolic import Spec
 from dnn.graph.tensor import wrap
 from dnn.layers.blocks.block import Block
+from dnn.runtime import kernels
 from dnn.xumo import Array
 
 _HOOKS = frozenset({"__call__", "call", "predict_step"})

@@ -12,7 +12,7 @@ from dnn.core.errors import DNNError, warn
 from dnn.data.batches import Batches
 from dnn.data.staging import moved
 from dnn.graph.context import dry_run
-from dnn.layers.placement import device_of
+from dnn.layers.base.placement import device_of
 from dnn.optimizers.optimizer import revocable_updates
 from dnn.training.runner import run_step
 

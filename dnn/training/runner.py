@@ -9,7 +9,7 @@ from dnn.core import checks, journal
 from dnn.core.errors import NonFiniteError
 from dnn.data.batches import Batches
 from dnn.graph.context import context
-from dnn.layers.placement import device_of
+from dnn.layers.base.placement import device_of
 from dnn.training.team import Team
 
 _DIVERGED = (

@@ -12,7 +12,7 @@ from dnn.graph import Param, Tensor
 from dnn.graph.backward import backpropagate
 from dnn.graph.context import Guard, context
 from dnn.graph.tensor import wrap
-from dnn.layers.placement import device_of
+from dnn.layers.base.placement import device_of
 from dnn.metrics import Metric
 from dnn.training.compiled import count_batch
 from dnn.training.direct import DirectStep

@@ -8,7 +8,7 @@ from dnn import ops
 from dnn.core import arguments, extras, tree
 from dnn.core.errors import DNNShapeError, DNNValueError
 from dnn.graph import no_grad
-from dnn.layers.forms import Signature
+from dnn.layers.base.forms import Signature
 from dnn.models import Model
 from dnn.models.cloning import _anew
 

@@ -20,7 +20,7 @@ from tests.training.helpers import state
 # The modules that touch files or decide what happens next. Between their lines, all else runs.
 TRACED = {
     *(f"dnn.callbacks.{name}" for name in ("backup", "checkpoint", "csv_logger", "callback_list")),
-    *("dnn.models.persistent", "dnn.core.files", "dnn.saving.hdf5", "dnn.training.loop"),
+    *("dnn.models.persistent", "dnn.core.files", "dnn.saving.checkpoint.hdf5", "dnn.training.loop"),
 }
 
 

@@ -9,7 +9,7 @@ import pytest
 
 import dnn
 from dnn.core import tree
-from dnn.kernels import threads
+from dnn.runtime.kernels import threads
 from tests.distributed import jobs, mishap, on_cards, parity
 
 pytestmark = pytest.mark.cpu_only

@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from dnn.kernels.cuda import program
+from dnn.runtime.cuda import program
 
 pytestmark = pytest.mark.cpu_only
 

@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 from scipy import special
 
-from dnn import kernels, xumo
-from dnn.kernels.cuda import columns, im2col, launch, program
+from dnn import xumo
+from dnn.runtime import kernels
+from dnn.runtime.cuda import columns, im2col, launch, program
 from tests.gpu import shim, standin
 from tests.kernels import attention_cases, reference
 from tests.kernels.convolutions import check_depthwise, check_transposed

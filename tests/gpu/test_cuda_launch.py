@@ -3,10 +3,11 @@
 import numpy as np
 import pytest
 
-from dnn import kernels, xumo
+from dnn import xumo
 from dnn.core import tree
 from dnn.core.errors import DNNShapeError, DNNTypeError, DNNValueError
-from dnn.kernels.cuda import launch, program
+from dnn.runtime import kernels
+from dnn.runtime.cuda import launch, program
 from tests.gpu import shim, standin
 from tests.kernels.helpers import NO_PADS, call, normal, output_of, sample_calls
 
@@ -57,10 +58,10 @@ def test_fits():
 def test_fits_without_the_extension(setting, expected):
     code = """
         import sys
-        sys.modules["dnn.kernels._cpu"] = None
-        from dnn import kernels
+        sys.modules["dnn.runtime.cpu._cpu"] = None
+        from dnn.runtime import kernels
         assert not kernels.fits([1.0])
-        assert not {"cupy", "dnn.kernels.cuda"} & set(sys.modules)
+        assert not {"cupy", "dnn.runtime.cuda"} & set(sys.modules)
         from tests.gpu import standin
         print(kernels.fits(standin.install().ones(3, "float32")))
     """

@@ -4,9 +4,10 @@ import sys
 
 import pytest
 
-from dnn import kernels, xumo
+from dnn import xumo
 from dnn.core.errors import DNNWarning
-from dnn.kernels.cuda import cudnn
+from dnn.runtime import kernels
+from dnn.runtime.cuda import cudnn
 from tests.gpu import fake_cudnn, standin
 from tests.kernels import reference
 from tests.kernels.helpers import assert_close, normal

@@ -8,7 +8,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import dnn
-from dnn import kernels, layers
+from dnn import layers
+from dnn.runtime import kernels
 from dnn.training import steps
 
 

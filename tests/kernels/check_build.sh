@@ -34,7 +34,7 @@ tar c --exclude='*.so' dnn tests pyproject.toml | tar x -C "$copy"
 if [[ $mode == address ]]; then
   # The 16-lane variant is compiled for AVX2, so that it runs without AVX-512, and without the masked
   # moves, which the sanitizer cannot see.
-  for file in dnn/kernels/cpu/{variant_avx512,module}.cpp; do
+  for file in dnn/runtime/cpu/source/{variant_avx512,module}.cpp; do
     sed -i -E 's/avx512(f|dq|vl)/avx2/g; /define DNN_MASKED_MOVES/d' "$copy/$file"
     touch -r "$file" "$copy/$file"
   done
@@ -52,8 +52,8 @@ include=$("$python" -c "import sysconfig; print(sysconfig.get_path('include'))")
 flags+=(-std=c++17 -fPIC -pthread -ffp-contract=fast -fno-math-errno -fvisibility=hidden)
 cd "$copy"
 make -s -f - CXX="$compiler" CXXFLAGS="${flags[*]} -Wall -Wno-psabi -MMD -MP -I$include" <<'END'
-VPATH := dnn/kernels/cpu
-dnn/kernels/_cpu.abi3.so: $(notdir $(patsubst %.cpp,%.o,$(wildcard $(VPATH)/*.cpp)))
+VPATH := dnn/runtime/cpu/source
+dnn/runtime/cpu/_cpu.abi3.so: $(notdir $(patsubst %.cpp,%.o,$(wildcard $(VPATH)/*.cpp)))
 	$(CXX) $(CXXFLAGS) -shared $^ -o $@
 -include *.d
 END
@@ -61,6 +61,6 @@ END
 shift
 (($#)) || set -- tests/kernels tests/graph/test_blocks.py
 # Without the extension the tests would skip.
-env "${settings[@]}" "$python" -c "import dnn.kernels._cpu"
+env "${settings[@]}" "$python" -c "import dnn.runtime.cpu._cpu"
 # A sanitizer's report ends the process, so pytest must not be holding it back.
 env "${settings[@]}" "$python" -m pytest -q --capture=sys "$@"

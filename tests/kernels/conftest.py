@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from dnn import kernels
+from dnn.runtime import kernels
 
 
 @pytest.hookimpl(tryfirst=True)

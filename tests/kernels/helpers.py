@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from dnn import kernels
+from dnn.runtime import kernels
 
 ROOT = Path(__file__).parents[2]
 ACTIVATIONS = ("linear", "relu", "tanh")

@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from dnn import kernels
 from dnn.core.errors import DNNShapeError, DNNTypeError
+from dnn.runtime import kernels
 from tests.kernels import attention_cases as cases
 from tests.kernels.helpers import normal, on_every_instruction_set
 

@@ -5,8 +5,8 @@ import contextlib
 import numpy as np
 import pytest
 
-from dnn import kernels
 from dnn.core.errors import DNNError, DNNShapeError, DNNTypeError, DNNValueError
+from dnn.runtime import kernels
 from tests.kernels.helpers import (
     NO_PADS,
     call,

@@ -5,8 +5,8 @@ import zlib
 import numpy as np
 import pytest
 
-from dnn import kernels
-from dnn.saving import checksums
+from dnn.runtime import kernels
+from dnn.saving.checkpoint import checksums
 
 
 @pytest.mark.parametrize("level", ["portable", *kernels.instruction_sets()[-1:]])

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from dnn import kernels
+from dnn.runtime import kernels
 from tests.kernels import reference
 from tests.kernels.convolutions import check_depthwise, check_transposed
 from tests.kernels.helpers import (

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from dnn import kernels
+from dnn.runtime import kernels
 from tests.kernels import reference
 from tests.kernels.helpers import EVERY_ACTIVATION, assert_close, normal, on_every_instruction_set
 

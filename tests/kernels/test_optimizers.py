@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from dnn import kernels
 from dnn.core.errors import DNNError
+from dnn.runtime import kernels
 from tests.kernels.helpers import assert_close, normal, on_every_instruction_set
 
 pytestmark = on_every_instruction_set

@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 import pytest
 
-from dnn import kernels
+from dnn.runtime import kernels
 from tests.kernels import reference
 from tests.kernels.helpers import (
     ACTIVATIONS,

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from dnn import kernels
+from dnn.runtime import kernels
 from tests.kernels.helpers import needs_extension, normal, on_every_instruction_set, output_of
 from tests.kernels.recurrences import KINDS, check_recurrence
 

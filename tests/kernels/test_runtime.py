@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from dnn import kernels
+from dnn.runtime import kernels
 from tests.kernels.helpers import (
     assert_close,
     bits_of_every_kernel,
@@ -71,7 +71,7 @@ def test_only_large_work_starts_the_pool():
     code = """
         import os
         import numpy as np
-        from dnn import kernels
+        from dnn.runtime import kernels
         before = len(os.listdir("/proc/self/task"))
         for size in (32, 256):
             x = np.ones((size, size), np.float32)
@@ -103,8 +103,8 @@ def test_a_buffer_is_reused_only_after_its_last_view(view_of):
 def test_the_cache_is_bounded_and_forgets_old_sizes():
     code = """
         import numpy as np
-        from dnn.kernels import activate
-        from dnn.kernels.dispatch import cpu
+        from dnn.runtime.kernels import activate
+        from dnn.runtime.kernels.dispatch import cpu
         x = np.ones(2**22, np.float32)
         for size in np.geomspace(2**14, 2**22, 80).astype(int):
             activate(x[:size], "relu")

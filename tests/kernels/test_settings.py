@@ -9,11 +9,11 @@ import numpy as np
 import pytest
 import threadpoolctl
 
-from dnn import kernels
 from dnn.core.errors import DNNValueError
-from dnn.kernels import blas
-from dnn.kernels.dispatch import _widest_allowed
-from dnn.kernels.threads import choose_thread_count, cpu_quota
+from dnn.runtime import kernels
+from dnn.runtime.kernels import blas
+from dnn.runtime.kernels.dispatch import _widest_allowed
+from dnn.runtime.kernels.threads import choose_thread_count, cpu_quota
 from tests.kernels.helpers import ROOT, needs_extension, output_of, run_python
 
 
@@ -28,15 +28,15 @@ def test_the_build_lists_every_source_and_header():
     (extension,) = project["tool"]["setuptools"]["ext-modules"]
     for key, pattern in (("sources", "*.cpp"), ("depends", "*.h")):
         listed = {ROOT / name for name in extension[key]}
-        assert listed == set((ROOT / "dnn/kernels").rglob(pattern))
+        assert listed == set((ROOT / "dnn/runtime").rglob(pattern))
 
 
 def test_without_the_extension():
     code = """
         import sys
-        sys.modules["dnn.kernels._cpu"] = None
+        sys.modules["dnn.runtime.cpu._cpu"] = None
         import numpy as np
-        from dnn import kernels
+        from dnn.runtime import kernels
         x = np.ones(3, np.float32)
         with kernels.one_blas_thread():
             print(kernels.selected(), kernels.instruction_sets(), kernels.fits(x))
@@ -89,7 +89,7 @@ def test_thread_count_precedence(monkeypatch):
     assert choose_thread_count() == 8
     monkeypatch.delenv("OMP_NUM_THREADS")
     for quota, expected in ((math.inf, 6), (2.5, 3)):
-        monkeypatch.setattr("dnn.kernels.threads.cpu_quota", lambda quota=quota: quota)
+        monkeypatch.setattr("dnn.runtime.kernels.threads.cpu_quota", lambda quota=quota: quota)
         assert choose_thread_count() == expected
 
 
@@ -178,7 +178,8 @@ def test_a_per_thread_count_is_restored_by_its_own_thread(monkeypatch):
 def test_a_forked_child_drops_the_holds_of_other_threads():
     code = """
         import os, threading
-        from dnn.kernels import blas, one_blas_thread
+        from dnn.runtime.kernels import one_blas_thread
+        from dnn.runtime.kernels import blas
         library = blas._libraries()[0]
         library.set_threads(3)
         other = threading.Thread(target=one_blas_thread().__enter__)

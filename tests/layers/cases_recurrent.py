@@ -1,5 +1,5 @@
 from dnn.core import tree
-from dnn.layers.building import specs_from_shapes
+from dnn.layers.base.building import specs_from_shapes
 from tests.layers.case import FIRST, PENALTIES, Case, case, inner
 
 

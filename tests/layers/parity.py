@@ -7,8 +7,9 @@ import keras
 import numpy as np
 
 import dnn
-from dnn import kernels, layers
+from dnn import layers
 from dnn.core import tree
+from dnn.runtime import kernels
 
 PATHS = ["portable", *kernels.instruction_sets()[-1:]]
 close = functools.partial(np.testing.assert_allclose, rtol=2e-4, atol=2e-5, strict=True)

@@ -8,8 +8,9 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import dnn
-from dnn import kernels, layers, ops
+from dnn import layers, ops
 from dnn.graph.context import overriding
+from dnn.runtime import kernels
 
 X = np.random.default_rng(0).standard_normal((2, 3, 4)).astype("float32")
 ONES = np.ones((8, 5, 3), "float32")

@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 
 import dnn
-from dnn import kernels, layers
+from dnn import layers
+from dnn.runtime import kernels
 from dnn.testing import check_layer
 from tests.layers.cases import CASES
 

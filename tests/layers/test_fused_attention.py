@@ -6,9 +6,10 @@ import numpy as np
 import pytest
 
 import dnn
-from dnn import kernels, layers, ops
+from dnn import layers, ops
 from dnn.core.errors import DNNIndexError, DNNValueError
 from dnn.graph.context import overriding
+from dnn.runtime import kernels
 
 pytestmark = pytest.mark.skipif(not kernels.instruction_sets(), reason="no extension")
 

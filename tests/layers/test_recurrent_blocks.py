@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 
 import dnn
-from dnn import kernels, layers
+from dnn import layers
 from dnn.graph.context import overriding
+from dnn.runtime import kernels
 from tests.layers.parity import close
 from tests.layers.test_recurrent import NOISY, all_close, normal
 

@@ -7,8 +7,9 @@ import numpy as np
 import pytest
 
 import dnn
-from dnn import kernels, layers, ops
-from dnn.ops import correlation
+from dnn import layers, ops
+from dnn.ops.nn import correlation
+from dnn.runtime import kernels
 from dnn.testing import check_layer
 from tests.layers.case import FIRST, case
 from tests.layers.parity import close, compare, cotangent

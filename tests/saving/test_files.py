@@ -16,7 +16,8 @@ import pytest
 
 from dnn.core import files
 from dnn.models import load_model
-from dnn.saving import CheckpointError, checksums
+from dnn.saving import CheckpointError
+from dnn.saving.checkpoint import checksums
 from tests.saving.helpers import assert_same, sequential
 
 pytestmark = pytest.mark.cpu_only

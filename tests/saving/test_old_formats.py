@@ -14,7 +14,7 @@ import pytest
 
 import dnn
 from dnn.core import tree
-from dnn.saving import hdf5
+from dnn.saving.checkpoint import hdf5
 from tests.layers.cases import CASES
 from tests.saving.helpers import Subclassed
 

@@ -12,7 +12,7 @@ import numpy as np
 
 import dnn
 from dnn import layers, ops
-from dnn.saving import hdf5
+from dnn.saving.checkpoint import hdf5
 from dnn.saving.keras import legacy
 from tests.layers.cases import CASES
 from tests.saving.helpers import X, Y, compiled

@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 
 import dnn
-from dnn import kernels, layers, ops, xumo
+from dnn import layers, ops, xumo
 from dnn.core.seeds import new_seed
+from dnn.runtime import kernels
 from dnn.testing import CheckError, NondifferentiableError, check_layer, contract
 
 

@@ -10,17 +10,17 @@ from dataclasses import dataclass, field
 from operator import attrgetter
 from typing import Any, NamedTuple
 
-from dnn import kernels
 from dnn.core.seeds import KeyTape
 from dnn.graph import LayerNode, Link, Param, Tensor
 from dnn.graph.context import context, overriding
 from dnn.graph.link import record
 from dnn.graph.node import Gradients
 from dnn.graph.tensor import own, wrap
+from dnn.layers.base.pair import as_it_was, inventory, snapshot
 from dnn.layers.blocks.call import Call, Slot, Values
 from dnn.layers.blocks.fusable import Fusable, Pull
 from dnn.layers.blocks.packing import Packs, version_of
-from dnn.layers.pair import as_it_was, inventory, snapshot
+from dnn.runtime import kernels
 from dnn.xumo import Array
 
 _data_of = attrgetter("data")

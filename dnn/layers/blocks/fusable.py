@@ -3,13 +3,13 @@
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, Self
 
-from dnn import kernels
 from dnn.core import tree
 from dnn.graph import Param, Shape
+from dnn.layers.base.forms import is_built_in
+from dnn.layers.base.input_spec import InputSpec
+from dnn.layers.base.layer import Layer
 from dnn.layers.blocks.packing import Packs
-from dnn.layers.forms import is_built_in
-from dnn.layers.input_spec import InputSpec
-from dnn.layers.layer import Layer
+from dnn.runtime import kernels
 from dnn.xumo import Array
 
 # What a layer can be to the one before it, beside a kernel's activation.

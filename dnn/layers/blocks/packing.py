@@ -6,9 +6,9 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from dnn import kernels
 from dnn.graph import Param
 from dnn.graph.param import UPDATING
+from dnn.runtime import kernels
 from dnn.xumo import Array
 
 Form = Literal["product", "transposed", "depthwise"]

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from dnn import kernels
+from dnn.runtime import kernels
 from dnn.xumo import Array
 
 

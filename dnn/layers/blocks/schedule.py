@@ -4,7 +4,6 @@ import itertools
 from collections.abc import Sequence
 from typing import Any
 
-from dnn import kernels
 from dnn.core import tree
 from dnn.graph import Param, Tensor
 from dnn.graph.context import context
@@ -12,6 +11,7 @@ from dnn.layers.blocks.block import Block
 from dnn.layers.blocks.call import Call, Slot, Values
 from dnn.layers.blocks.packing import Packs
 from dnn.layers.blocks.planning import plan
+from dnn.runtime import kernels
 
 # How many plans to keep for each place in the graph, when shapes keep changing.
 _MAX_PLANS = 64

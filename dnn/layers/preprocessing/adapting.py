@@ -12,8 +12,8 @@ from dnn.core import arguments
 from dnn.core.errors import DNNError, DNNTypeError, DNNValueError
 from dnn.graph import Tensor
 from dnn.graph.tensor import as_array
-from dnn.layers.building import sign
-from dnn.layers.layer import Layer
+from dnn.layers.base.building import sign
+from dnn.layers.base.layer import Layer
 
 # Large arrays are read in parts of about this many elements, which bounds the memory of copies.
 _PART = 2**20

@@ -13,8 +13,8 @@ from dnn.core.seeds import SeedGenerator
 from dnn.graph import Tensor
 from dnn.layers.preprocessing.image import ImageLayer
 from dnn.layers.preprocessing.warping import FILL_MODES, pick, warp
-from dnn.ops.random import first_index
-from dnn.ops.sampling import Draw
+from dnn.ops.random.draws import first_index
+from dnn.ops.random.sampling import Draw
 
 _Factor = float | Sequence[float]
 _Range = tuple[float, float]

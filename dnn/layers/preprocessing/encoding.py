@@ -13,10 +13,10 @@ from dnn.graph import Shape, Tensor
 from dnn.graph.probing import probe
 from dnn.graph.symbolic import Spec
 from dnn.graph.tensor import wrap
-from dnn.layers.forms import is_built_in
-from dnn.layers.input_spec import InputSpec
-from dnn.layers.layer import Layer
-from dnn.ops.indexing import ADD_AT
+from dnn.layers.base.forms import is_built_in
+from dnn.layers.base.input_spec import InputSpec
+from dnn.layers.base.layer import Layer
+from dnn.ops.numpy.indexing import ADD_AT
 from dnn.xumo import Array
 
 _OLDER_MODES = {"binary": "multi_hot", "tf-idf": "tf_idf"}

@@ -8,9 +8,9 @@ from dnn.core.errors import DNNShapeError, DNNValueError
 from dnn.graph import Shape, Tensor
 from dnn.graph.operand import Operand
 from dnn.graph.probing import probe
-from dnn.layers.layer import Layer
+from dnn.layers.base.layer import Layer
 from dnn.ops.image import INTERPOLATIONS, as_batch
-from dnn.ops.windows import check_data_format
+from dnn.ops.nn.windows import check_data_format
 
 
 @absent.members

@@ -11,8 +11,8 @@ from dnn.core import allowance, arguments
 from dnn.core.dtypes import EPSILON
 from dnn.core.errors import DNNShapeError, DNNValueError
 from dnn.graph import Shape, Tensor
-from dnn.layers.input_spec import InputSpec, check_shape, known_size
-from dnn.layers.layer import Layer
+from dnn.layers.base.input_spec import InputSpec, check_shape, known_size
+from dnn.layers.base.layer import Layer
 from dnn.layers.preprocessing.adapting import AdaptedLayer, finite_parts, nothing_seen
 from dnn.layers.preprocessing.values import finite_array, with_current
 

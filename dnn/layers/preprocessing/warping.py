@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from dnn import ops, xumo
 from dnn.graph import Tensor
-from dnn.ops.indexing import GET_ITEM
+from dnn.ops.numpy.indexing import GET_ITEM
 from dnn.ops.primitive import Primitive
 from dnn.xumo import Array
 

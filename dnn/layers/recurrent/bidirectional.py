@@ -8,10 +8,10 @@ from dnn.core import arguments, tree
 from dnn.core.config import Configurable
 from dnn.core.errors import DNNShapeError, DNNValueError
 from dnn.graph import Param, Shape, Tensor
+from dnn.layers.base.building import shapes_of
+from dnn.layers.base.layer import Layer
 from dnn.layers.blocks.fusable import Fusable
 from dnn.layers.blocks.packing import Packs
-from dnn.layers.building import shapes_of
-from dnn.layers.layer import Layer
 from dnn.layers.recurrent.fused import Run
 from dnn.layers.recurrent.rnn import RNN, in_own_type
 from dnn.xumo import Array

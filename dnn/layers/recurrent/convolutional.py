@@ -7,12 +7,12 @@ from typing import Any, ClassVar
 from dnn import ops
 from dnn.core import arguments
 from dnn.graph import Shape, Tensor
-from dnn.layers.convolution import reject_dilated_strides
-from dnn.layers.input_spec import InputSpec, known_size
+from dnn.layers.base.input_spec import InputSpec, known_size
+from dnn.layers.convolution.conv import reject_dilated_strides
 from dnn.layers.recurrent.cells import LSTMCell
 from dnn.layers.recurrent.presets import FromCell, Preset
 from dnn.layers.recurrent.projecting import forwarded
-from dnn.ops.windows import Window, check_data_format, join_shape, split_shape
+from dnn.ops.nn.windows import Window, check_data_format, join_shape, split_shape
 
 _Size = int | Sequence[int]
 

@@ -4,15 +4,16 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from dnn import activations, kernels, xumo
+from dnn import activations, xumo
 from dnn.graph import LayerNode, Param, Tensor
 from dnn.graph.tensor import wrap
-from dnn.kernels.types import Recurrence
+from dnn.layers.base.fused import kernel_activation
 from dnn.layers.blocks.packing import Packs
-from dnn.layers.fused import kernel_activation
 from dnn.layers.recurrent.cells import GRUCell, LSTMCell, SimpleRNNCell
 from dnn.layers.recurrent.projecting import Noise
 from dnn.layers.recurrent.scan import States, one_sequence
+from dnn.runtime import kernels
+from dnn.runtime.kernels.types import Recurrence
 from dnn.xumo import Array
 
 # By exact type, since a subclass may change any part of a step.

@@ -5,7 +5,7 @@ from typing import Any
 from dnn.core import arguments
 from dnn.core.config import argument_names
 from dnn.core.errors import DNNError, DNNTypeError
-from dnn.layers.layer import Layer
+from dnn.layers.base.layer import Layer
 from dnn.layers.recurrent.cells import GRUCell, LSTMCell, SimpleRNNCell
 from dnn.layers.recurrent.projecting import ProjectingCell, forwarded
 from dnn.layers.recurrent.rnn import RNN

@@ -9,12 +9,12 @@ from dnn.core.errors import DNNShapeError
 from dnn.core.members import overrides
 from dnn.core.seeds import SeedGenerator
 from dnn.graph import Param, Shape, Tensor
-from dnn.layers import building, conversion
-from dnn.layers.input_spec import InputSpec, known_size
-from dnn.layers.layer import Layer, is_training
+from dnn.layers.base import building, conversion
+from dnn.layers.base.input_spec import InputSpec, known_size
+from dnn.layers.base.layer import Layer, is_training
 from dnn.layers.recurrent.protocol import as_list
 from dnn.layers.recurrent.scan import States, Step, held, scan
-from dnn.ops import random
+from dnn.ops.random import draws as random
 
 Noise = list[Tensor]
 """Dropout's factors: none, one for all gates, or one for each."""

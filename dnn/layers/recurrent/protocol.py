@@ -12,8 +12,8 @@ from dnn.core import arguments, tree
 from dnn.core.errors import DNNShapeError, DNNTypeError
 from dnn.graph import Shape, Tensor
 from dnn.graph.probing import probe
-from dnn.layers import building
-from dnn.layers.layer import Layer
+from dnn.layers.base import building
+from dnn.layers.base.layer import Layer
 from dnn.layers.recurrent.scan import States
 
 

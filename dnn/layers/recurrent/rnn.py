@@ -9,12 +9,12 @@ from dnn.core import arguments, tree
 from dnn.core.errors import DNNShapeError, DNNValueError
 from dnn.graph import Param, Shape, Tensor
 from dnn.graph.context import context
-from dnn.layers import conversion
+from dnn.layers.base import conversion
+from dnn.layers.base.input_spec import InputSpec, check_shape
+from dnn.layers.base.layer import Layer
+from dnn.layers.base.masks import select
 from dnn.layers.blocks.fusable import Fusable
 from dnn.layers.blocks.packing import Packs
-from dnn.layers.input_spec import InputSpec, check_shape
-from dnn.layers.layer import Layer
-from dnn.layers.masks import select
 from dnn.layers.recurrent import protocol
 from dnn.layers.recurrent.fused import Loop, LoopNode, Run, weights_of
 from dnn.layers.recurrent.projecting import ProjectingCell

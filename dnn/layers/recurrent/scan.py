@@ -9,7 +9,7 @@ from dnn import ops
 from dnn.core import tree
 from dnn.core.errors import DNNShapeError
 from dnn.graph import Tensor
-from dnn.layers.masks import select
+from dnn.layers.base.masks import select
 
 States = list[Any]
 Step = Callable[[Tensor, States], tuple[Tensor, States]]

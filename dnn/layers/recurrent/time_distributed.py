@@ -7,13 +7,13 @@ from dnn.core import tree
 from dnn.core.members import is_dnns
 from dnn.graph import Shape, Tensor
 from dnn.graph.context import context, overriding
-from dnn.layers import building
-from dnn.layers.input_spec import InputSpec, check_shape
-from dnn.layers.layer import Layer
-from dnn.layers.masks import spread
-from dnn.layers.normalization import BatchNormalization
+from dnn.layers.base import building
+from dnn.layers.base.input_spec import InputSpec, check_shape
+from dnn.layers.base.layer import Layer
+from dnn.layers.base.masks import spread
+from dnn.layers.base.wrapper import Wrapper
+from dnn.layers.normalization.batch import BatchNormalization
 from dnn.layers.recurrent.scan import step_mask
-from dnn.layers.wrapper import Wrapper
 
 
 class TimeDistributed(Wrapper):

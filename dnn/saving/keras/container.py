@@ -14,7 +14,7 @@ import numpy as np
 
 from dnn.core.errors import DNNValueError
 from dnn.core.serialization import MOST_NESTED, Stored
-from dnn.saving import hdf5
+from dnn.saving.checkpoint import hdf5
 from dnn.saving.keras.old_configs import version_of
 from dnn.saving.restoring import MOST_LAYERS, SPARE_BYTES
 

@@ -10,8 +10,8 @@ from dnn import layers, xumo
 from dnn.core import catalogue, names, tree
 from dnn.core.members import is_dnns
 from dnn.graph import Param, SymbolicTensor, Tensor
-from dnn.layers.activation import _Named
-from dnn.saving import structure
+from dnn.layers.core.activation import _Named
+from dnn.saving.checkpoint import structure
 from dnn.saving.keras import layout, operations
 from dnn.saving.keras.objects import NOT_IN_KERAS
 

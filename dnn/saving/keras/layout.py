@@ -6,7 +6,7 @@ from typing import Any
 
 from dnn.core import names
 from dnn.layers import GroupQueryAttention, InputLayer, Layer, MultiHeadAttention
-from dnn.saving import structure
+from dnn.saving.checkpoint import structure
 
 Listing = Callable[[Any], list[Layer]]
 """Returns the layers of a functional or Sequential model, in the order of the file."""

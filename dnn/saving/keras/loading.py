@@ -5,11 +5,11 @@ from typing import Any
 
 from dnn.core.errors import DNNValueError, warn
 from dnn.saving import restoring
+from dnn.saving.checkpoint.matching import Match, require_none
 from dnn.saving.keras import masks, old_configs, training
 from dnn.saving.keras.container import KerasFile
 from dnn.saving.keras.models import Models
 from dnn.saving.keras.weights import Pairing
-from dnn.saving.matching import Match, require_none
 
 
 def load_model(file: KerasFile, compile: bool) -> Any:

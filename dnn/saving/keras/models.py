@@ -10,8 +10,8 @@ from dnn.core.errors import DeviceError, DNNError, DNNValueError, warn
 from dnn.core.serialization import MOST_OBJECTS, _objects_in
 from dnn.graph import SymbolicTensor
 from dnn.graph.probing import probe
-from dnn.layers.building import placeholders
-from dnn.saving import structure
+from dnn.layers.base.building import placeholders
+from dnn.saving.checkpoint import structure
 from dnn.saving.keras import layout, old_configs, operations, probing, tensorflow_ops, weights
 from dnn.saving.keras.container import KerasFile, joined
 from dnn.saving.keras.nodes import Entry, Node, Nodes, Reference

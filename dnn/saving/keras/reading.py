@@ -6,7 +6,8 @@ from typing import IO, Any
 
 from dnn.core import allowance
 from dnn.core.errors import warn
-from dnn.saving import hdf5, restoring
+from dnn.saving import restoring
+from dnn.saving.checkpoint import hdf5
 from dnn.saving.keras.container import CONFIG, WEIGHTS, Archive, KerasFile, Outline
 from dnn.saving.keras.writing import IN_WEIGHTS, OWN, substituted
 

@@ -10,7 +10,7 @@ from dnn.graph import Param
 from dnn.layers import Layer
 from dnn.metrics import Metric
 from dnn.optimizers import Optimizer
-from dnn.saving import structure
+from dnn.saving.checkpoint import structure
 from dnn.saving.keras import layout, old_arrays, order
 from dnn.saving.keras.container import KerasFile, joined
 

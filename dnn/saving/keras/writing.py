@@ -17,8 +17,8 @@ import numpy as np
 from dnn import layers, optimizers, xumo
 from dnn.core import catalogue
 from dnn.optimizers.adam import _warmth_product
-from dnn.saving import hdf5
-from dnn.saving.contents import Contents
+from dnn.saving.checkpoint import hdf5
+from dnn.saving.checkpoint.contents import Contents
 from dnn.saving.keras import layout, masks, order
 from dnn.saving.keras.container import CONFIG, METADATA, WEIGHTS, joined
 from dnn.saving.keras.describing import Description

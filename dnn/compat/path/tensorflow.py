@@ -1,0 +1,3 @@
+from dnn.compat import aliases
+
+aliases.replace(__name__)

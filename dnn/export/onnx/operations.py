@@ -1,0 +1,198 @@
+"""The primitives and operations that are not exported through their own formulas.
+
+Each has a native operator that runtimes run faster, or a formula that needs known sizes. An
+operation's rule returns None to leave a case to the formula.
+"""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from dnn import ops
+from dnn.core import arguments
+from dnn.core.dtypes import EPSILON
+from dnn.export.onnx import formulas, indexing, shapes
+from dnn.export.onnx.formulas import elementwise
+from dnn.export.onnx.values import Size, emit, is_traced, samples
+from dnn.graph.tensor import Tensor
+from dnn.ops.axes import many_axes
+from dnn.ops.conversion import promote, to_float, to_host, to_tensor
+from dnn.xumo.tracing import tracer
+
+OPERATIONS: dict[Callable[..., Any], Callable[..., Any]] = {}
+"""For the function inside an operation, the rule that takes its arguments and returns a Value."""
+
+
+def instead_of(operation: Any) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    return lambda rule: OPERATIONS.setdefault(operation.__wrapped__, rule)
+
+
+def _softmax(x: Any, axes: tuple[int, ...]) -> Any:
+    if len(axes) == 1:
+        return emit("Softmax", [x], x.shape, axis=axes[0])
+    powers = np.exp(x - x.max(axes, keepdims=True))
+    return powers / powers.sum(axes, keepdims=True)
+
+
+def _add_at(x: Any, key: Any, shape: tuple[Any, ...]) -> Any:
+    spans = [
+        p for p in key if isinstance(p, slice) and None not in (p.start, p.stop) and not p.step
+    ]
+    if x.dtype.kind == "f" and len(spans) == len(key) == len(shape):
+        margins = [(p.start, n - p.stop) for p, n in zip(spans, shape, strict=True)]
+        steady = [[samples(n)[0] if len(set(samples(n))) == 1 else n for n in m] for m in margins]
+        if all(min(samples(n)) >= 0 for p in spans for n in (p.start, p.stop)) and all(
+            min(samples(after)) >= 0 for _, after in margins
+        ):
+            return shapes.pad(x, steady)
+    return indexing.scattered(shapes.zeros(shape, x.dtype), key, x, "add")
+
+
+def _sum(x: Any, axes: tuple[int, ...], keepdims: bool) -> Any:
+    dtype = ops.sum(np.zeros(1, x.dtype)).dtype
+    return formulas.reduce("ReduceSum", x, axes, dtype, keepdims)
+
+
+def _sum_to(x: Any, shape: tuple[Any, ...]) -> Any:
+    padded = (1,) * (x.ndim - len(shape)) + shape
+    return x.sum([axis for axis, n in enumerate(padded) if n == 1], keepdims=True).reshape(shape)
+
+
+def _elu(x: Any, height: float, width: float) -> Any:
+    if width == 1:
+        return elementwise("Elu", x, alpha=float(height))
+    return np.where(x > 0, x, height * np.expm1(np.minimum(x, 0) / width))
+
+
+def _scatter(reduction: str) -> Callable[..., Any]:
+    return lambda x, updates, rows: indexing.scattered(x, (rows,), updates, reduction)
+
+
+PRIMITIVES: dict[str, Callable[..., Any]] = {
+    "relu": lambda x: elementwise("Relu", x) if x.dtype.kind == "f" else np.maximum(x, 0),
+    "sigmoid": lambda x: elementwise("Sigmoid", x),
+    "softplus": lambda x: elementwise("Softplus", x),
+    "softmax": _softmax,
+    "elu": _elu,
+    "erf": lambda x: elementwise("Erf", x),
+    "erfc": lambda x: 1 - elementwise("Erf", x),
+    "ndtr": lambda x: (1 + elementwise("Erf", x / math.sqrt(2))) / 2,
+    "sum": _sum,
+    "sum_to": _sum_to,
+    "mean": lambda x, axes, keepdims: formulas.reduce("ReduceMean", x, axes, None, keepdims),
+    "reshape": shapes.reshape,
+    "get_item": indexing.get_item,
+    "take": indexing.get_item,
+    "take_along_axis": indexing.get_item,
+    "add_at": _add_at,
+    "slice_update": lambda x, updates, key: indexing.scattered(x, key, updates, "none"),
+    "scatter_maximum": _scatter("max"),
+    "scatter_minimum": _scatter("min"),
+}
+"""By name. Each takes the arrays and options of the primitive's formula."""
+
+
+@instead_of(ops.matmul)
+def _matmul(x1: Any, x2: Any) -> Any:
+    a, b = promote(x1, x2)
+    plain = min(a.ndim, b.ndim) > 1 and a.dtype.kind == "f"
+    return formulas.matmul(a.data, b.data) if plain else None
+
+
+@instead_of(ops.gelu)
+def _gelu(x: Any, approximate: bool = True) -> Any:
+    if tracer().opset < 20:
+        return None
+    return elementwise("Gelu", to_float(x).data, approximate="tanh" if approximate else "none")
+
+
+@instead_of(ops.relu6)
+def _relu6(x: Any) -> Any:
+    x = to_tensor(x).data
+    return elementwise("Clip", x, *np.array([0, 6], x.dtype)) if x.dtype.kind == "f" else None
+
+
+@instead_of(ops.leaky_relu)
+def _leaky_relu(x: Any, negative_slope: Any = 0.2) -> Any:
+    if not isinstance(negative_slope, int | float):
+        return None
+    return elementwise("LeakyRelu", to_float(x).data, alpha=float(negative_slope))
+
+
+def _parameters(x: Tensor, shape: tuple[Any, ...], *given: tuple[Any, float]) -> list[Any] | None:
+    """Return each array, or its default where it is None, if all have this known shape."""
+    if is_traced(shape):
+        return None
+    arrays = [
+        np.full(shape, default, x.dtype) if value is None else to_tensor(value, x.dtype).data
+        for value, default in given
+    ]
+    return arrays if all(array.shape == shape for array in arrays) else None
+
+
+@instead_of(ops.layer_normalization)
+def _layer_normalization(
+    x: Any, gamma: Any = None, beta: Any = None, axis: Any = -1, epsilon: Any = None, **others: Any
+) -> Any:
+    x = to_float(x)
+    axes = sorted(many_axes("ops.layer_normalization", axis, x.ndim))
+    if any(others.values()) or not axes or axes != list(range(axes[0], x.ndim)):
+        return None
+    parameters = _parameters(x, x.shape[axes[0] :], (gamma, 1), (beta, 0))
+    settings = {"axis": axes[0] - x.ndim, "epsilon": float(EPSILON if epsilon is None else epsilon)}
+    return parameters and emit("LayerNormalization", [x.data, *parameters], x.shape, **settings)
+
+
+@instead_of(ops.batch_normalization)
+def _batch_normalization(
+    x: Any,
+    mean: Any,
+    variance: Any,
+    axis: int,
+    offset: Any = None,
+    scale: Any = None,
+    epsilon: float = 1e-3,
+) -> Any:
+    x = to_float(x)
+    parameters = _parameters(x, (x.shape[axis],), (scale, 1), (offset, 0), (mean, 0), (variance, 1))
+    if not parameters or x.ndim < 2 or axis % x.ndim == 0:
+        return None
+    first = shapes.moveaxis(x.data, axis, 1)
+    if shapes.transposition(first):  # Not worth two transposes.
+        return None
+    y = emit("BatchNormalization", [first, *parameters], first.shape, epsilon=float(epsilon))
+    return shapes.moveaxis(y, 1, axis)
+
+
+@instead_of(ops.tile)
+def _tile(x: Any, repeats: Any) -> Any:
+    x = to_tensor(x).data
+    counts = tuple(repeats) if isinstance(repeats, list | tuple) else (repeats,)
+    extra = len(counts) - x.ndim
+    pairs = list(zip((1,) * -extra + counts, (1,) * extra + x.shape, strict=True))
+    spaced = shapes.reshape(x, [n for _, size in pairs for n in (1, size)])
+    copies = shapes.broadcast_to(spaced, sum(pairs, ()))
+    return shapes.reshape(copies, [math.prod(pair) for pair in pairs])
+
+
+@instead_of(ops.repeat)
+def _repeat(x: Any, repeats: Any, axis: int | None = None) -> Any:
+    if not isinstance(repeats, Size):
+        return None
+    x, axis = (ops.ravel(x).data, 0) if axis is None else (to_tensor(x).data, axis)
+    return indexing.take(x, shapes.arange(x.shape[axis] * repeats) // repeats, axis)
+
+
+@instead_of(ops.slice)
+def _slice(inputs: Any, start_indices: Any, shape: Any) -> Any:
+    x = to_tensor(inputs).data
+    if not isinstance(start_indices, list | tuple):
+        start_indices = to_host(start_indices).tolist()
+    for axis, (start, size) in enumerate(zip(start_indices, shape, strict=True)):
+        before = (slice(None),) * axis
+        x = indexing.get_item(x, (*before, slice(start or None, None)))
+        if not (arguments.is_integer(size) and size == -1):
+            x = indexing.get_item(x, (*before, slice(None, size)))
+    return x

@@ -1,0 +1,1 @@
+"""`Layer`, and what the families of layers share."""

@@ -1,0 +1,51 @@
+"""What users do to a layer that its constructor and `build` would not do again on loading."""
+
+import itertools
+import sys
+from typing import Any
+
+import numpy as np
+
+from dnn.core.errors import warn
+from dnn.core.members import is_dnns
+from dnn.graph import Param, Tensor
+from dnn.graph.context import context
+from dnn.layers.base.owner import WeightOwner
+
+_births = itertools.count(1)
+
+
+def note_birth(layer: Any) -> None:
+    layer._birth = next(_births), not context.constructing and context.caller is None
+
+
+def joined_later(child: Any, parent: Any) -> bool:
+    """Tell whether a layer was made after its parent, and by no constructor, `build` or `call`."""
+    number, by_hand = child._birth
+    return bool(by_hand and number > parent._birth[0])
+
+
+def note(layer: Any, name: str, value: Any) -> None:
+    """From `__setattr__`, before the assignment: list the attribute if a checkpoint needs it."""
+    if context.caller is not None or sys._getframe(2).f_globals.get("__name__", "")[:4] == "dnn.":
+        return
+    if context.constructing:  # An array may be random, or come from a file.
+        needed = type(value) in (np.ndarray, Tensor) and value.dtype.kind in "biuf"
+    else:  # The layer's code reads only attributes that it knows, and finds layers and weights.
+        known = name in vars(layer) or hasattr(type(layer), name)
+        needed = known or isinstance(value, WeightOwner | Param)
+        if known and layer.built and value is not vars(layer).get(name):
+            _doubt_late_rule(layer, name)
+    if needed:
+        layer._assigned |= {name}
+
+
+def _doubt_late_rule(layer: Any, name: str) -> None:
+    """A built-in layer hands its regularizers and constraints to its weights once, in `build`."""
+    prefix, _, rule = name.rpartition("_")
+    handed_over = rule in ("regularizer", "constraint") and prefix not in ("", "activity")
+    if handed_over and is_dnns(layer):
+        warn(
+            f"{layer.label} is built, so its weights will not follow a new `{name}`. Set the "
+            f"`{rule}` of the weight itself, as in `layer.weights[0].{rule} = ...`."
+        )

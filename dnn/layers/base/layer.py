@@ -1,0 +1,355 @@
+"""`Layer`: what happens when a layer is called."""
+
+from collections.abc import Sequence
+from typing import Any, ClassVar
+
+from dnn import regularizers, xumo
+from dnn.core import absent, arguments, tree
+from dnn.core.config import Configurable, argument_names
+from dnn.core.errors import DNNTypeError, DNNValueError
+from dnn.core.seeds import SeedGenerator
+from dnn.graph import Param, Tensor, replacement
+from dnn.graph.context import context
+from dnn.graph.probing import probe
+from dnn.graph.symbolic import RememberedLink, SymbolicLink, has_symbolic, link_call
+from dnn.graph.symbolic_masks import probe_with_masks
+from dnn.layers.base import assignments, building, conversion, masks, pair, placement
+from dnn.layers.base.forms import Forms, Signature
+from dnn.layers.base.input_spec import check_inputs
+from dnn.layers.base.owner import WeightOwner
+from dnn.xumo.tracing import tracer, tracers
+
+_Args = tuple[Any, ...]
+_Kwargs = dict[str, Any]
+
+
+@absent.members
+class Layer(WeightOwner, Configurable):
+    """A computation with weights.
+
+    A subclass creates its weights in `build(input_shape)`, and defines one form or both:
+
+    - `call(inputs, ...)`, composed from `dnn.ops` and other layers, and differentiated
+      automatically to any order;
+    - `forward_node(*inputs, *weights)` and `backward_node(*dys)`, on raw arrays, as described
+      under `LayerNode`. The weights are the layer's own that were created trainable.
+
+    Either form is given `training` and `mask` if it declares them.
+
+    Args:
+        activity_regularizer: A penalty on the outputs, per sample.
+        autocast: Whether float inputs are cast to `dtype`.
+        input_shape: In the first layer of a `Sequential`, stands for an `Input`. So do
+            `input_dim` and `batch_input_shape`.
+    """
+
+    supports_masking = False
+    input_spec: Any = None
+
+    # Set on each class, and on an instance only while one of its methods is replaced.
+    _forms: Forms
+    # Whether integer inputs are cast to `dtype` too.
+    _casts_integers: ClassVar[bool] = False
+    # Whether integer inputs give integer outputs.
+    _keeps_integers: ClassVar[bool] = False
+    # Where unseeded draws in and beneath this layer come from; only models have one.
+    _stream: SeedGenerator | None = None
+    # The class whose constructor or `build` is running.
+    _stage: type | None = None
+    _outgrew_pair = False
+    # Whether a block has been planned from the layer's settings.
+    _watched = False
+    _warned_of_mask = False
+    _first_call: RememberedLink | None = None
+    _first_shapes: Any = None
+    # The arguments of `build`, with which loading builds the layer again.
+    _built_with: tuple[_Args, _Kwargs] | None = None
+    # What `assignments` has noted.
+    _birth = (0, False)
+    _assigned: frozenset[str] = frozenset()
+    # Where the model that holds it was last moved; and its weights' device, as of a revision.
+    _home: xumo.Device | None = None
+    _placed: tuple[int, xumo.Device | None] | None = None
+    _inventory: pair.Inventory | None = None
+    # On the copy that a call of the pair runs on: what its replay needs.
+    _moment: pair.Moment
+    _state: dict[str, Any] | None = None
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        for name, stage in (("__init__", building.staged_init), ("build", building.staged_build)):
+            owner = next(base for base in cls.__mro__ if name in vars(base))
+            if owner is cls or not issubclass(owner, Layer):
+                setattr(cls, name, stage(owner, getattr(cls, name)))
+        cls._forms = Forms(cls, Layer.__mro__)
+
+    def __init__(
+        self,
+        *,
+        activity_regularizer: Any = None,
+        trainable: bool = True,
+        dtype: Any = None,
+        autocast: bool = True,
+        name: str | None = None,
+        input_shape: Sequence[int | None] | None = None,
+        input_dim: int | None = None,
+        batch_input_shape: Sequence[int | None] | None = None,
+        **unknown: Any,
+    ) -> None:
+        if unknown:
+            arguments.reject_unknown(self, unknown, argument_names(type(self)))
+        super().__init__(name, trainable, dtype)
+        self.activity_regularizer = regularizers.get(activity_regularizer)
+        self.autocast = arguments.flag(self, "autocast", autocast)
+        self._declared_shape = building.declared_shape(
+            self, input_shape, input_dim, batch_input_shape
+        )
+        if self._casts_integers and self._dtype.kind != "f":
+            raise arguments.invalid(self, "dtype", "a float type", dtype)
+
+    def build(self, input_shape: Any) -> None:
+        """Create the weights. By default, build the sublayers by running on zeros."""
+        if not self._forms.has_build:
+            if self._sublayers():
+                probe(self, (building.placeholders(input_shape, self._dtype),), {})
+            self.built = True
+
+    def compute_output_shape(self, input_shape: Any) -> Any:
+        """Return the shape of the outputs. By default, find it by running on zeros."""
+        inputs = building.placeholders(input_shape, self._dtype)
+        self._prepare((inputs,), {})
+        return building.shapes_of(probe(self, (inputs,), {}))
+
+    def compute_mask(self, inputs: Any, previous_mask: Any = None) -> Any:
+        """Return the mask of the outputs; by default that of the inputs, if `supports_masking`."""
+        return previous_mask if self.supports_masking else None
+
+    def get_config(self) -> dict[str, Any]:
+        config = super().get_config()
+        constructor = Signature(type(self).__init__)
+        # A provisional name would come back as an explicit one, and collide with its like.
+        current = {"name": self.name if self._name.fixed else None, "trainable": self.trainable}
+        for name, value in current.items():
+            if constructor.open or name in constructor.names:
+                config[name] = value
+        return config
+
+    def saved_state(self) -> dict[str, Any]:
+        """Return what a checkpoint must hold beside the config, the weights and the seeds.
+
+        The values are NumPy arrays of numbers and what JSON can hold, nested as needed.
+        """
+        return {}
+
+    def restore_state(self, state: dict[str, Any]) -> None:
+        """Take back what `saved_state` returned. The layer is built."""
+
+    @property
+    def input(self) -> Any:
+        """The symbolic input of the layer's first call in a model."""
+        return _inputs(self._wiring().invocation.args)
+
+    @property
+    def output(self) -> Any:
+        """The symbolic output of the layer's first call in a model."""
+        return self._wiring().outputs()
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        try:
+            if not self.__dict__.keys().isdisjoint(self._forms.hooks):
+                self._follow_patches()
+            if len(args) != 1:
+                args, kwargs = self._forms.bind(self.label, args, kwargs)
+            if not xumo.gpu_in_use():
+                return self._call_bound(args, kwargs, None)
+            with placement.device_of(self, args) as device:
+                return self._call_bound(args, kwargs, device)
+        except Exception as error:
+            self._sign(error)
+            raise
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if isinstance(self.__dict__.get(name), Param):
+            replacement.refuse(self, name, value)
+        public = name[0] != "_" and not self._per_call
+        if public:
+            assignments.note(self, name, value)
+        object.__setattr__(self, name, value)
+        if public and self._watched:
+            Param._revision += 1
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} name={self.name} built={self.built}>"
+
+    def _call_bound(self, args: _Args, kwargs: _Kwargs, device: xumo.Device | None) -> Any:
+        if not conversion.is_plain(args, kwargs) or args[0].data.dtype != self._dtype:
+            args, kwargs = conversion.convert_arguments(self, args, kwargs)
+            if has_symbolic(args, kwargs):
+                return self._call_symbolic(args, kwargs)
+        if device is not None:
+            args, kwargs = placement.move_arguments(args, kwargs, device)
+        self._prepare(args, kwargs)
+        return self._call_in_context(args, kwargs)
+
+    def _note_new_weight(self, weight: Param) -> None:
+        Param._revision += 1
+        known_to_pair = self._stage and issubclass(self._forms.pair_owner, self._stage)
+        if weight._created_trainable and not known_to_pair:
+            self._outgrew_pair = True
+
+    def _follow_patches(self) -> None:
+        """Let methods that were assigned to this instance count like those of a subclass."""
+        names = type(self)._forms.hooks - {"_forms"}
+        patches = {name: value for name, value in vars(self).items() if name in names}
+        if not patches:
+            vars(self).pop("_forms", None)
+        elif patches != self._forms.patches:
+            self._forms = Forms(type(self), Layer.__mro__, patches)
+
+    def _prepare(self, args: _Args, kwargs: _Kwargs) -> None:
+        """Check the inputs, and build on the first call."""
+        if not self.built:
+            if self.input_spec is not None:
+                check_inputs(self, self.input_spec, args[0])
+            self._build_for(args, kwargs)
+        if self.input_spec is not None:
+            check_inputs(self, self.input_spec, args[0])
+
+    def _build_for(self, args: _Args, kwargs: _Kwargs) -> None:
+        self._first_shapes = building.shapes_of(_inputs(args))
+        if self._forms.has_build:
+            building.call_with_shapes(self.build, _inputs(args), kwargs)
+        self.built = True
+
+    def _call_in_context(self, args: _Args, kwargs: _Kwargs) -> Any:
+        caller, outer_training, stream = context.caller, context.training, context.stream
+        if not isinstance(caller, Layer):
+            self._begin_outermost_call()
+        training = kwargs.pop("training", None)
+        if training is None:
+            training = outer_training
+            if training is None and self._forms.main:
+                training = self._forms.main.training_default
+        elif type(training) is not bool:
+            training = arguments.flag(self.label, "training", training)
+        context.caller, context.training = self, training
+        if stream is None:
+            context.stream = self._stream
+        try:
+            if context.observer is not None:
+                return context.observer.around(self, self._call_with_masks, args, kwargs, training)
+            return self._call_with_masks(args, kwargs, training)
+        finally:
+            context.caller, context.training, context.stream = caller, outer_training, stream
+
+    def _begin_outermost_call(self) -> None:
+        if not context.dry_run:
+            context.outermost_calls += 1
+            if context.added_losses:
+                for layer in self._family():
+                    context.added_losses.pop(layer, None)
+
+    def _call_with_masks(self, args: _Args, kwargs: _Kwargs, training: bool | None) -> Any:
+        inputs = _inputs(args)
+        mask = kwargs.pop("mask", None) if kwargs else None
+        if mask is None:
+            mask = masks.masks_of(inputs)
+        elif not self._forms.takes_mask:
+            args = (masks.with_masks(args[0], mask), *args[1:])
+        if mask is not None:
+            context.masks_received += 1
+        received = context.masks_received
+        outputs = self._compute(args, kwargs, training, mask)
+        if mask is not None or self._forms.makes_masks:
+            outputs = masks.hand_on(self, inputs, mask, outputs, received)
+        if self.activity_regularizer is not None:
+            self._penalise_activity(self.activity_regularizer, outputs)
+        return outputs
+
+    def _notice_dropped_mask(self, operation: str) -> None:
+        if not type(self).__module__.startswith("dnn."):
+            masks.notice_dropped(self, operation)
+
+    def _penalise_activity(self, regularizer: Any, outputs: Any) -> None:
+        for y in tree.flatten(outputs):
+            if isinstance(y, Tensor) and y.dtype.kind == "f":
+                active = y if y.mask is None else masks.select(y.mask, y, 0)
+                self.add_loss(regularizer(active) / max(y.shape[0] if y.ndim else 1, 1))
+
+    def _compute(self, args: _Args, kwargs: _Kwargs, training: bool | None, mask: Any) -> Any:
+        """Run the pair if there is one that fits, and `call` otherwise."""
+        if tracers and (own := tracer()):
+            return own.layer(self, args, kwargs, training, mask)
+        forms = self._forms
+        if forms.pair and not (context.by_definition and forms.call):
+            weights = self._pair_weights()
+            if not forms.call or self._pair_fits(args, kwargs, mask, weights):
+                return pair.run(self, args, forms.pair.options(kwargs, training, mask), weights)
+        if not forms.call:
+            raise DNNTypeError(
+                f"{self.label} must define `call`, or `forward_node` and `backward_node`."
+            )
+        outputs = self.call(*args, **forms.call.options(kwargs, training, mask))
+        return outputs if type(outputs) is Tensor else conversion.convert_outputs(outputs)
+
+    def _pair_weights(self) -> list[Any]:
+        """Return the weights that `forward_node` is given."""
+        return pair.inventory(self).weights
+
+    def _pair_fits(self, args: _Args, kwargs: _Kwargs, mask: Any, weights: list[Any]) -> bool:
+        """Tell whether the pair can do this call, which `call` could do too."""
+        if self._outgrew_pair:
+            return False
+        return (mask is None and not kwargs) or pair.declares_options(self, kwargs, mask)
+
+    def _has_definition(self) -> bool:
+        return self._forms.call is not None
+
+    def _replay(self, inputs: Sequence[Tensor], options: dict[str, Any]) -> Any:
+        return self._moment.replay(self, inputs)
+
+    def _call_symbolic(self, args: _Args, kwargs: _Kwargs) -> Any:
+        self._prepare(args, kwargs)
+        link = link_call(self, args, kwargs, self._output_specs(args, kwargs))
+        if self._first_call is None:
+            self._first_call = RememberedLink(link)
+        return link.outputs()
+
+    def _output_specs(self, args: _Args, kwargs: _Kwargs) -> Any:
+        known = self._forms.knows_shape and kwargs.keys() <= {"training", "mask"}
+        if not known or not all(layer.built for layer in self._family()):
+            return probe_with_masks(self, args, kwargs)
+        shapes = building.call_with_shapes(self.compute_output_shape, _inputs(args), kwargs)
+        return building.specs_from_shapes(shapes, conversion.output_dtype(self, args[0]))
+
+    def _wiring(self) -> SymbolicLink:
+        if self._first_call is None:
+            raise NotWiredError(self)
+        return self._first_call.link(self)
+
+    def _sign(self, error: Exception) -> None:
+        if "_name" in vars(self):
+            building.sign(error, self.label)
+
+
+Layer._forms = Forms(Layer, Layer.__mro__)
+Layer.__init__ = building.staged_init(Layer, Layer.__init__)  # type: ignore[method-assign]
+
+
+class NotWiredError(DNNValueError, AttributeError):
+    """Also an AttributeError, so that `hasattr(layer, "output")` works."""
+
+    def __init__(self, layer: Layer) -> None:
+        super().__init__(
+            f"{layer.label} has no symbolic input or output. Those exist in a functional model, "
+            "and in a Sequential that starts with `Input` or has been called."
+        )
+
+
+def _inputs(args: _Args) -> Any:
+    return args[0] if len(args) == 1 else list(args)
+
+
+def is_training(training: bool | None) -> bool:
+    """Resolve the `training` of a built-in form, which an overriding method may have left out."""
+    return bool(context.training if training is None else training)

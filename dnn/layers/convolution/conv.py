@@ -1,0 +1,236 @@
+"""Convolution layers, and what the transposed and depthwise ones share with them."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any, ClassVar
+
+from dnn import ops
+from dnn.core import arguments
+from dnn.core.errors import DNNShapeError, DNNValueError
+from dnn.graph import Param, Shape, Tensor
+from dnn.layers.base.affine import AffineLayer, activated_shape
+from dnn.layers.base.input_spec import InputSpec, known_size
+from dnn.layers.blocks.fusable import ADDS, SCALES
+from dnn.layers.blocks.packing import Form, Packed, Packs
+from dnn.layers.convolution import grouped
+from dnn.ops.nn.windows import Size, Window, check_data_format, join_shape, pads, split_shape
+from dnn.runtime import kernels
+from dnn.xumo import Array
+
+
+class SlidingLayer(AffineLayer):
+    """A layer whose kernel slides over `rank` spatial axes."""
+
+    rank: ClassVar[int]
+    _packs: ClassVar[tuple[str, ...]] = SCALES, ADDS
+    _paddings: ClassVar[tuple[str, ...]] = ("valid", "same")
+
+    def _set_window(
+        self, size: Size, strides: Size, padding: str, data_format: str | None, dilation: Size
+    ) -> None:
+        strides = arguments.positive_integers(self, "strides", strides, self.rank)
+        self.kernel_size, self.strides, self.padding, self.dilation_rate = Window.checked(
+            self, self.rank, "kernel_size", size, strides, padding, dilation, self._paddings
+        )
+        self.data_format = check_data_format(self, data_format)
+        self.input_spec = InputSpec(ndim=self.rank + 2)
+
+    def _fix_channels(self, input_shape: Shape) -> int:
+        """Check the shape that the layer is built for, and return its number of channels."""
+        axis = -1 if self.data_format == "channels_last" else 1
+        channels = known_size(self, input_shape, axis)
+        self._output_shape(input_shape, None)
+        self.input_spec = InputSpec(ndim=self.rank + 2, axes={axis: channels})
+        return channels
+
+    def _window(self) -> Window:
+        return Window(self.kernel_size, self.strides, self.padding, self.dilation_rate)
+
+    def _output_sizes(self, sizes: tuple[Any, ...]) -> tuple[Any, ...]:
+        return self._window().output_sizes(sizes)
+
+    def _output_shape(self, input_shape: Shape, channels: int | None) -> Shape:
+        batch, sizes, _ = split_shape(input_shape, self.data_format)
+        shape = join_shape(batch, self._output_sizes(sizes), channels, self.data_format)
+        return activated_shape(self, shape)
+
+    def _finish(self, y: Any) -> Any:
+        """Add the bias, and apply the activation."""
+        if self.bias is not None:
+            trailing = 0 if self.data_format == "channels_last" else self.rank
+            y = y + ops.reshape(self.bias, self.bias.shape + (1,) * trailing)
+        return self._activate(y)
+
+    def _fits(self, x: Array) -> bool:
+        return self.rank < 3 and self.data_format == "channels_last" and super()._fits(x)
+
+    def _plane_settings(self, x: Array) -> tuple[Any, ...]:
+        window = self._window()
+        return plane_settings(window, pads(window, x.shape[1:-1]))
+
+    def _passes(self) -> tuple[Any, Any]:
+        """Return the kernels for the forward and the backward pass."""
+        return kernels.conv2d, kernels.conv2d_backward
+
+    def _fused_forward(self, x: Array, kernel: Array, bias: Array = None) -> Array:
+        return self._convolve(self._passes(), self._plane_settings(x), x, kernel, bias)
+
+    def _convolve(self, passes: Any, settings: Any, x: Array, kernel: Array, bias: Array) -> Array:
+        x, kernel = as_planes(x, kernel)
+        y, kept, activation = self._activated(passes[0], x, kernel, bias, *settings)
+        self._saved = passes[1], x, kernel, kept, (*settings, activation), bias is not None
+        return y if self.rank == 2 else y[:, 0]
+
+    def _fused_backward(self, dy: Array) -> Any:
+        return self._convolve_backward(self._saved, dy, self.needs_grad)
+
+    def _convolve_backward(
+        self, saved: Any, dy: Array, needs: Sequence[bool], *earlier: Array
+    ) -> Any:
+        backward, x, kernel, y, settings, biased = saved
+        wanted = needs[0], needs[1], biased and needs[2]
+        gradients = backward(x, kernel, y, dy.reshape(y.shape), *settings, *wanted, *earlier)
+        return from_planes(self.rank, *gradients)[: 2 + biased]
+
+    def _pack(self, packs: Packs, kernel: Param, form: Form = "product") -> Packed:
+        return packs.get(kernel, self.bias, (1, *kernel.shape)[-4:], self._folded, form)
+
+    def _on_planes(self, run: Any) -> Any:
+        """Adapt a function of images to this layer's rank."""
+        return run if self.rank == 2 else lambda *lines: run(*[x[:, None] for x in lines])[:, 0]
+
+
+def reject_dilated_strides(layer: Any) -> None:
+    if max(layer.strides) > 1 and max(layer.dilation_rate) > 1:
+        raise DNNValueError(
+            f"{type(layer).__name__}: only one of `strides` and `dilation_rate` can be above 1, "
+            f"but got {layer.strides} and {layer.dilation_rate}."
+        )
+
+
+@functools.lru_cache(maxsize=1024)
+def plane_settings(window: Window, margins: tuple[Any, ...]) -> tuple[Any, Any, Any]:
+    """Return the kernels' strides, pads and dilation. To them, a sequence is an image of a row."""
+    missing = 2 - len(margins)
+    ones = (1,) * missing
+    return ones + window.strides, ((0, 0),) * missing + margins, ones + window.dilation
+
+
+def as_planes(x: Array, kernel: Array) -> tuple[Array, Array]:
+    return (x, kernel) if x.ndim == 4 else (x[:, None], kernel[None])
+
+
+class _Conv(SlidingLayer):
+    def __init__(
+        self,
+        filters: int,
+        kernel_size: Size,
+        strides: Size = 1,
+        padding: str = "valid",
+        data_format: str | None = None,
+        dilation_rate: Size = 1,
+        groups: int = 1,
+        activation: Any = None,
+        use_bias: bool = True,
+        kernel_initializer: Any = "glorot_uniform",
+        bias_initializer: Any = "zeros",
+        kernel_regularizer: Any = None,
+        bias_regularizer: Any = None,
+        activity_regularizer: Any = None,
+        kernel_constraint: Any = None,
+        bias_constraint: Any = None,
+        **kwargs: Any,
+    ) -> None:
+        initializers = kernel_initializer, bias_initializer
+        regularizers = kernel_regularizer, bias_regularizer, activity_regularizer
+        constraints = kernel_constraint, bias_constraint
+        super().__init__(activation, use_bias, *initializers, *regularizers, *constraints, **kwargs)
+        self.filters = arguments.integer(self, "filters", filters, 1)
+        self.groups = arguments.integer(self, "groups", groups, 1)
+        self._set_window(kernel_size, strides, padding, data_format, dilation_rate)
+        reject_dilated_strides(self)
+        if self.filters % self.groups:
+            raise arguments.invalid(self, "filters", f"a multiple of groups={groups}", filters)
+
+    def build(self, input_shape: Shape) -> None:
+        channels = self._fix_channels(input_shape)
+        if channels % self.groups:
+            raise DNNShapeError(
+                f"{self.label} expects channels in a multiple of groups={self.groups}, "
+                f"but got shape {tuple(input_shape)}."
+            )
+        self._add_kernel_and_bias((*self.kernel_size, channels // self.groups, self.filters))
+
+    def compute_output_shape(self, input_shape: Shape) -> Shape:
+        return self._output_shape(input_shape, self.filters)
+
+    def convolution_op(self, inputs: Tensor, kernel: Tensor) -> Any:
+        """The convolution alone. A subclass may override it, to standardise the kernel, say."""
+        padding = self.padding
+        if padding == "causal":
+            margins = pads(self._window(), split_shape(inputs.shape, self.data_format)[1])
+            inputs = ops.pad(inputs, join_shape((0, 0), margins, (0, 0), self.data_format))
+            padding = "valid"
+        return ops.conv(inputs, kernel, self.strides, padding, self.data_format, self.dilation_rate)
+
+    def call(self, inputs: Tensor) -> Any:
+        return self._finish(self.convolution_op(inputs, self.kernel))
+
+    def _passes(self) -> tuple[Any, Any]:
+        return super()._passes() if self.groups == 1 else (grouped.conv2d, grouped.conv2d_backward)
+
+    def _pull(self, dy: Array, earlier: Array) -> Any:
+        if self.groups > 1 or earlier is None:
+            return super()._pull(dy, earlier)
+        earlier = earlier if self.rank == 2 else earlier[:, None]
+        return self._convolve_backward(self._saved, dy, self.needs_grad, earlier)
+
+    def _absorb(self, role: Any, follower: Any, *, packing: bool) -> bool:
+        return super()._absorb(role, follower, packing=packing and self.groups == 1)
+
+    def _inference(self, xs: Sequence[Array], packs: Packs) -> Any:
+        if self.groups > 1:
+            return None
+        packed, settings = self._pack(packs, self.kernel), self._plane_settings(xs[0])
+        return self._on_planes(self._packed(kernels.packed_conv2d, packed, *settings))
+
+
+def from_planes(rank: int, dx: Array, dkernel: Array, dbias: Array) -> tuple[Array, Array, Array]:
+    """Undo `as_planes` in the gradients that are not None."""
+    if rank == 2:
+        return dx, dkernel, dbias
+    return None if dx is None else dx[:, 0], None if dkernel is None else dkernel[0], dbias
+
+
+class Conv1D(_Conv):
+    """`Conv2D` for (batch, steps, channels).
+
+    With `padding="causal"`, the output at a step depends on no later input.
+    """
+
+    rank = 1
+    _paddings = ("valid", "same", "causal")
+
+
+class Conv2D(_Conv):
+    """Cross-correlate images with `filters` kernels, add a bias, and apply an activation.
+
+    From (batch, height, width, channels) to (batch, rows, columns, filters), with a kernel of
+    shape (*kernel_size, channels / groups, filters). `channels_first` has no fused kernel and
+    runs on NumPy.
+
+    Args:
+        kernel_size: One number for all axes, or one for each; so are `strides` and
+            `dilation_rate`, of which only one may be above 1.
+        padding: "valid" for none, or "same" for zeros that give ceil(size / stride) outputs.
+        data_format: "channels_last", or "channels_first" for (batch, channels, height, width).
+        groups: Into how many parts the channels and the filters are cut, to be convolved apart.
+    """
+
+    rank = 2
+
+
+class Conv3D(_Conv):
+    """`Conv2D` for (batch, depth, height, width, channels). It has no fused kernel."""
+
+    rank = 3

@@ -1,0 +1,368 @@
+"""Pooling layers. Padding never takes part in a maximum or a mean."""
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import Any, ClassVar
+
+from dnn import ops
+from dnn.core import arguments
+from dnn.core.errors import DNNShapeError
+from dnn.graph import Shape, Tensor
+from dnn.layers.base.fused import FusedLayer
+from dnn.layers.base.input_spec import InputSpec
+from dnn.layers.base.layer import Layer
+from dnn.layers.blocks.fusable import POOLS
+from dnn.ops.nn.windows import Size, Sizes, Window, check_data_format, join_shape, pads, split_shape
+from dnn.runtime import kernels
+from dnn.xumo import Array
+
+_Passes = list[tuple[Sizes, tuple[Any, Any, Any]]]
+
+
+@functools.lru_cache(maxsize=1024)
+def _passes(window: Window, shape: Sizes) -> tuple[_Passes, Sizes]:
+    """Return the shape and the geometry for each run of a 2D kernel, and the shape of the result.
+
+    A sequence is an image of one row. A volume is pooled plane by plane, and then across planes.
+    """
+    batch, sizes, channels = shape[0], shape[1:-1], shape[-1]
+    margins, positions = pads(window, sizes), window.output_sizes(sizes)
+    size, strides = (1, *window.size), (1, *window.strides)
+    image = batch * math.prod(sizes[:-2]), *(1, *sizes)[-2:], channels
+    passes: _Passes = [(image, (size[-2:], strides[-2:], ((0, 0), *margins)[-2:]))]
+    if len(sizes) == 3:
+        image = batch, sizes[0], math.prod(positions[1:]), channels
+        passes.append((image, ((size[1], 1), (strides[1], 1), (margins[0], (0, 0)))))
+    return passes, (batch, *positions, channels)
+
+
+def _pooled_shape(layer: Any, shape: Shape, sizes: Sizes) -> Shape:
+    """Return `shape` with these spatial sizes, unless there is nothing in it to pool."""
+    batch, given, channels = split_shape(shape, layer.data_format)
+    if 0 in given:
+        raise DNNShapeError(f"{layer.label} expects no empty spatial axis, but got shape {shape}.")
+    return join_shape(batch, sizes, channels, layer.data_format)
+
+
+class _Pooling(FusedLayer):
+    rank: ClassVar[int]
+
+    def __init__(self, data_format: str | None, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.data_format = check_data_format(self, data_format)
+        self.input_spec = InputSpec(ndim=self.rank + 2)
+
+    def _fits(self, x: Array) -> bool:
+        return self.data_format == "channels_last"
+
+
+class _LocalPooling(_Pooling):
+    def __init__(
+        self,
+        pool_size: Size,
+        strides: Size | None = None,
+        padding: str = "valid",
+        data_format: str | None = None,
+        name: str | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(data_format, name=name, **kwargs)
+        self.pool_size, self.strides, self.padding, _ = Window.checked(
+            self, self.rank, "pool_size", pool_size, strides, padding, 1
+        )
+
+    def _output_shape(self, input_shape: Shape) -> Shape:
+        batch, sizes, channels = split_shape(input_shape, self.data_format)
+        return join_shape(batch, self._window().output_sizes(sizes), channels, self.data_format)
+
+    def _window(self) -> Window:
+        return Window(self.pool_size, self.strides, self.padding, (1,) * len(self.strides))
+
+
+class _MaxPooling(_LocalPooling):
+    compute_output_shape = _LocalPooling._output_shape
+
+    def __init__(
+        self,
+        pool_size: Size = 2,
+        strides: Size | None = None,
+        padding: str = "valid",
+        data_format: str | None = None,
+        name: str | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(pool_size, strides, padding, data_format, name, **kwargs)
+
+    def call(self, inputs: Tensor) -> Any:
+        return ops.max_pool(inputs, self.pool_size, self.strides, self.padding, self.data_format)
+
+    def _fused_forward(self, x: Array) -> Array:
+        passes, shape = _passes(self._window(), x.shape)
+        y, runs = x, []
+        for image, geometry in passes:
+            source = y.reshape(image)
+            y = kernels.max_pool2d(source, *geometry)
+            runs.append((source, y, geometry))
+        self._saved = x.shape, runs
+        return y.reshape(shape)
+
+    def _fused_backward(self, dy: Array) -> Array:
+        shape, runs = self._saved
+        for x, y, geometry in reversed(runs):
+            dy = kernels.max_pool2d_backward(x, y, dy.reshape(y.shape), *geometry)
+        return dy.reshape(shape)
+
+    def _role(self, xs: Sequence[Array]) -> Any:
+        return POOLS if self.rank == 2 else None
+
+    def _geometry(self, shape: Shape) -> Any:
+        """Return the kernel's window, strides and pads for images of this shape."""
+        return _passes(self._window(), shape)[0][0][1]
+
+
+class _AveragePooling(_LocalPooling):
+    compute_output_shape = _LocalPooling._output_shape
+
+    def call(self, inputs: Tensor) -> Any:
+        settings = self.pool_size, self.strides, self.padding, self.data_format
+        return ops.average_pool(inputs, *settings)
+
+    def _fused_forward(self, x: Array) -> Array:
+        passes, shape = _passes(self._window(), x.shape)
+        y, runs = x, []
+        for image, geometry in passes:
+            y = kernels.average_pool2d(y.reshape(image), *geometry)
+            runs.append((image, y.shape, geometry))
+        self._saved = x.shape, runs
+        return y.reshape(shape)
+
+    def _fused_backward(self, dy: Array) -> Array:
+        shape, runs = self._saved
+        for image, pooled, geometry in reversed(runs):
+            dy = kernels.average_pool2d_backward(image, dy.reshape(pooled), *geometry)
+        return dy.reshape(shape)
+
+
+class _GlobalPooling(_Pooling):
+    def __init__(self, data_format: str | None = None, keepdims: bool = False, **kwargs: Any):
+        super().__init__(data_format, **kwargs)
+        self.keepdims = arguments.flag(self, "keepdims", keepdims)
+
+    def _output_shape(self, input_shape: Shape) -> Shape:
+        return _pooled_shape(self, input_shape, (1,) * (len(input_shape) - 2) * self.keepdims)
+
+    def _axes(self, x: Tensor) -> tuple[int, ...]:
+        self._output_shape(x.shape)
+        return split_shape(range(x.ndim), self.data_format)[1]
+
+
+def _whole(shape: Sizes) -> tuple[Sizes, tuple[Any, Any, Any]]:
+    """Return the shape of an image with the same pixels, and one window over all of them."""
+    sizes = math.prod(shape[1:-2]), shape[-2]
+    return (shape[0], *sizes, shape[-1]), (sizes, sizes, ((0, 0), (0, 0)))
+
+
+class _GlobalMaxPooling(_GlobalPooling):
+    compute_output_shape = _GlobalPooling._output_shape
+
+    def call(self, inputs: Tensor) -> Any:
+        return ops.max(inputs, self._axes(inputs), self.keepdims)
+
+    def _fused_forward(self, x: Array) -> Array:
+        shape, (image, geometry) = self._output_shape(x.shape), _whole(x.shape)
+        y = kernels.max_pool2d(x.reshape(image), *geometry)
+        self._saved = x, y[:, 0, 0]
+        return y.reshape(shape)
+
+    def _fused_backward(self, dy: Array) -> Array:
+        x, y = self._saved
+        positions = x.reshape(len(x), math.prod(x.shape[1:-1]), x.shape[-1])
+        return kernels.global_max_pool_backward(positions, y, dy.reshape(y.shape)).reshape(x.shape)
+
+
+class _GlobalAveragePooling(_GlobalPooling):
+    compute_output_shape = _GlobalPooling._output_shape
+
+    def call(self, inputs: Tensor) -> Any:
+        return ops.mean(inputs, self._axes(inputs), self.keepdims)
+
+    def _fused_forward(self, x: Array) -> Array:
+        shape, (image, geometry) = self._output_shape(x.shape), _whole(x.shape)
+        self._saved = x.shape, image, geometry
+        return kernels.average_pool2d(x.reshape(image), *geometry).reshape(shape)
+
+    def _fused_backward(self, dy: Array) -> Array:
+        shape, image, geometry = self._saved
+        dy = dy.reshape(shape[0], 1, 1, shape[-1])
+        return kernels.average_pool2d_backward(image, dy, *geometry).reshape(shape)
+
+
+class _AdaptivePooling(Layer):
+    rank: ClassVar[int]
+    _pool: ClassVar[Any]
+    _casts_integers = True
+
+    def __init__(self, output_size: Size, data_format: str | None = None, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.output_size = arguments.positive_integers(self, "output_size", output_size, self.rank)
+        self.data_format = check_data_format(self, data_format)
+        self.input_spec = InputSpec(ndim=self.rank + 2)
+
+    def compute_output_shape(self, input_shape: Shape) -> Shape:
+        return _pooled_shape(self, input_shape, self.output_size)
+
+    def call(self, inputs: Tensor) -> Any:
+        _pooled_shape(self, inputs.shape, self.output_size)
+        return self._pool(inputs, self.output_size, self.data_format)
+
+
+class MaxPooling1D(_MaxPooling):
+    """`MaxPooling2D` for (batch, steps, channels)."""
+
+    rank = 1
+
+
+class MaxPooling2D(_MaxPooling):
+    """The maximum of each window of (batch, height, width, channels).
+
+    `strides` default to `pool_size`. The first of equal maxima takes the gradient.
+    """
+
+    rank = 2
+
+
+class MaxPooling3D(_MaxPooling):
+    """`MaxPooling2D` for (batch, depth, height, width, channels)."""
+
+    rank = 3
+
+
+class AveragePooling1D(_AveragePooling):
+    """`AveragePooling2D` for (batch, steps, channels)."""
+
+    rank = 1
+
+
+class AveragePooling2D(_AveragePooling):
+    """The mean of each window of (batch, height, width, channels).
+
+    `strides` default to `pool_size`.
+    """
+
+    rank = 2
+
+
+class AveragePooling3D(_AveragePooling):
+    """`AveragePooling2D` for (batch, depth, height, width, channels)."""
+
+    rank = 3
+
+
+class GlobalMaxPooling1D(_GlobalMaxPooling):
+    """`GlobalMaxPooling2D` for (batch, steps, channels)."""
+
+    rank = 1
+
+
+class GlobalMaxPooling2D(_GlobalMaxPooling):
+    """The maximum of each channel of (batch, height, width, channels).
+
+    The result is (batch, channels), unless `keepdims`. Equal maxima share the gradient.
+    """
+
+    rank = 2
+
+
+class GlobalMaxPooling3D(_GlobalMaxPooling):
+    """`GlobalMaxPooling2D` for (batch, depth, height, width, channels)."""
+
+    rank = 3
+
+
+class GlobalAveragePooling1D(_GlobalAveragePooling):
+    """`GlobalAveragePooling2D` for (batch, steps, channels).
+
+    Under a mask of shape (batch, steps), only the steps that it keeps count. A sample with none
+    gives zeros, where Keras gives NaN.
+    """
+
+    rank = 1
+    supports_masking = True
+    compute_output_shape = _GlobalPooling._output_shape
+
+    def call(self, inputs: Tensor, mask: Any = None) -> Any:
+        if mask is None:
+            return super().call(inputs)
+        (axis,) = self._axes(inputs)
+        if mask.shape != (expected := (inputs.shape[0], inputs.shape[axis])):
+            raise DNNShapeError(
+                f"{self.label} expects a mask of shape (batch, steps), which is {expected}, "
+                f"but got {mask.shape}."
+            )
+        kept = ops.expand_dims(ops.cast(mask, "bool"), 3 - axis)
+        total = ops.sum(ops.where(kept, inputs, 0), axis, self.keepdims)
+        return total / ops.maximum(ops.sum(kept, axis, self.keepdims), 1)
+
+    def compute_mask(self, inputs: Any, previous_mask: Any = None) -> None:
+        return None
+
+    def _fused_forward(self, x: Array, mask: None = None) -> Array:
+        return super()._fused_forward(x)
+
+
+class GlobalAveragePooling2D(_GlobalAveragePooling):
+    """The mean of each channel of (batch, height, width, channels).
+
+    The result is (batch, channels), unless `keepdims`.
+    """
+
+    rank = 2
+
+
+class GlobalAveragePooling3D(_GlobalAveragePooling):
+    """`GlobalAveragePooling2D` for (batch, depth, height, width, channels)."""
+
+    rank = 3
+
+
+class AdaptiveMaxPooling1D(_AdaptivePooling):
+    """`AdaptiveMaxPooling2D` for (batch, steps, channels)."""
+
+    rank = 1
+    _pool = staticmethod(ops.adaptive_max_pool)
+
+
+class AdaptiveMaxPooling2D(_AdaptivePooling):
+    """`MaxPooling2D`, with windows that bring an image of any size to `output_size`."""
+
+    rank = 2
+    _pool = staticmethod(ops.adaptive_max_pool)
+
+
+class AdaptiveMaxPooling3D(_AdaptivePooling):
+    """`AdaptiveMaxPooling2D` for (batch, depth, height, width, channels)."""
+
+    rank = 3
+    _pool = staticmethod(ops.adaptive_max_pool)
+
+
+class AdaptiveAveragePooling1D(_AdaptivePooling):
+    """`AdaptiveAveragePooling2D` for (batch, steps, channels)."""
+
+    rank = 1
+    _pool = staticmethod(ops.adaptive_average_pool)
+
+
+class AdaptiveAveragePooling2D(_AdaptivePooling):
+    """`AveragePooling2D`, with windows that bring an image of any size to `output_size`."""
+
+    rank = 2
+    _pool = staticmethod(ops.adaptive_average_pool)
+
+
+class AdaptiveAveragePooling3D(_AdaptivePooling):
+    """`AdaptiveAveragePooling2D` for (batch, depth, height, width, channels)."""
+
+    rank = 3
+    _pool = staticmethod(ops.adaptive_average_pool)

@@ -1,0 +1,241 @@
+"""Layers that pad, crop or enlarge the spatial axes."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any, ClassVar
+
+from dnn import ops, xumo
+from dnn.core import arguments
+from dnn.core.errors import DNNShapeError
+from dnn.graph import Shape, Tensor
+from dnn.layers.base.fused import FusedLayer
+from dnn.layers.base.input_spec import InputSpec
+from dnn.layers.base.layer import Layer
+from dnn.ops.nn.windows import Size, check_data_format, check_margins, join_shape, split_shape
+from dnn.runtime import kernels
+from dnn.xumo import Array
+
+_Margins = int | Sequence[Size]
+
+
+class _Resampling(Layer):
+    rank: ClassVar[int]
+    _keeps_integers = True
+
+    def __init__(self, data_format: str | None, /, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.data_format = check_data_format(self, data_format)
+        self.input_spec = InputSpec(ndim=self.rank + 2)
+
+    def _new_size(self, size: int, axis: int) -> int:
+        raise NotImplementedError
+
+    def _output_shape(self, input_shape: Shape) -> Shape:
+        batch, sizes, channels = split_shape(input_shape, self.data_format)
+        new = [None if n is None else self._new_size(n, axis) for axis, n in enumerate(sizes)]
+        return join_shape(batch, new, channels, self.data_format)
+
+    def _checked_margins(self, name: str, value: Any) -> Any:
+        """Return (before, after) for a sequence, and such a pair for each axis otherwise."""
+        if self.rank == 1:
+            return check_margins(self, name, value, 2)
+        items = tuple(value) if isinstance(value, Iterable) else (value,) * self.rank
+        if len(items) != self.rank:
+            expected = f"an integer, {self.rank} of them, or {self.rank} pairs (before, after)"
+            raise arguments.invalid(self, name, expected, value)
+        return tuple(check_margins(self, name, item, 2) for item in items)
+
+    def _by_axis(self, setting: Any) -> Any:
+        """As in Keras, the 1D layers hold their one axis's setting bare."""
+        return (setting,) if self.rank == 1 else setting
+
+
+class _Enlarging(_Resampling, FusedLayer):
+    """A copy needs no kernel, but as a fused layer it does not break a block."""
+
+    _casts_integers = False
+
+    def _fits(self, x: Array) -> bool:
+        return self.data_format == "channels_last"
+
+
+class _ZeroPadding(_Enlarging):
+    compute_output_shape = _Resampling._output_shape
+
+    def __init__(self, padding: _Margins = 1, data_format: str | None = None, **kwargs: Any):
+        super().__init__(data_format, **kwargs)
+        self.padding = self._checked_margins("padding", padding)
+
+    def call(self, inputs: Tensor) -> Any:
+        margins = self._by_axis(self.padding)
+        return ops.pad(inputs, join_shape((0, 0), margins, (0, 0), self.data_format))
+
+    def _new_size(self, size: int, axis: int) -> int:
+        return size + int(sum(self._by_axis(self.padding)[axis]))
+
+    def _fused_forward(self, x: Array) -> Array:
+        y = xumo.get_array_module(x).zeros(self._output_shape(x.shape), x.dtype)
+        y[_inside(self._by_axis(self.padding))] = x
+        return y
+
+    def _fused_backward(self, dy: Array) -> Array:
+        return dy[_inside(self._by_axis(self.padding))]
+
+
+def _inside(margins: Any) -> tuple[slice, ...]:
+    return slice(None), *(slice(before, -after or None) for before, after in margins)
+
+
+class _Cropping(_Resampling):
+    compute_output_shape = _Resampling._output_shape
+
+    def __init__(self, cropping: _Margins, data_format: str | None, /, **kwargs: Any) -> None:
+        super().__init__(data_format, **kwargs)
+        self.cropping = self._checked_margins("cropping", cropping)
+
+    def call(self, inputs: Tensor) -> Any:
+        self._output_shape(inputs.shape)
+        kept = _inside(self._by_axis(self.cropping))[1:]
+        return inputs[join_shape(slice(None), kept, slice(None), self.data_format)]
+
+    def _new_size(self, size: int, axis: int) -> int:
+        cut = int(sum(self._by_axis(self.cropping)[axis]))
+        if size <= cut:
+            raise DNNShapeError(
+                f"{self.label} with cropping={self.cropping} expects a size of more than {cut} on "
+                f"spatial axis {axis}, but got {size}."
+            )
+        return size - cut
+
+
+class _UpSampling(_Enlarging):
+    compute_output_shape = _Resampling._output_shape
+    interpolation = "nearest"
+
+    def __init__(self, size: Size, data_format: str | None, /, **kwargs: Any) -> None:
+        super().__init__(data_format, **kwargs)
+        factors = arguments.positive_integers(self, "size", size, self.rank)
+        self.size: Any = factors[0] if self.rank == 1 else factors
+
+    def call(self, inputs: Tensor) -> Any:
+        if self.interpolation != "nearest":
+            sizes = split_shape(self._output_shape(inputs.shape), self.data_format)[1]
+            return ops.image.resize(inputs, sizes, self.interpolation, data_format=self.data_format)
+        axes = split_shape(range(inputs.ndim), self.data_format)[1]
+        # The last axis is copied in the smallest pieces, so it goes first, while they are few.
+        for axis, factor in zip(axes[::-1], self._by_axis(self.size)[::-1], strict=True):
+            inputs = ops.repeat(inputs, factor, axis)
+        return inputs
+
+    def _new_size(self, size: int, axis: int) -> int:
+        return size * int(self._by_axis(self.size)[axis])
+
+    def _fits(self, x: Array) -> bool:
+        return self.interpolation == "nearest" and self.rank < 3 and x.size > 0 and super()._fits(x)
+
+    def _fused_forward(self, x: Array) -> Array:
+        window = (1, *self._by_axis(self.size))[-2:]
+        batch, height, width, channels = len(x), *(1, *x.shape[1:-1])[-2:], x.shape[-1]
+        shape = batch, height, window[0], width, window[1], channels
+        y = xumo.get_array_module(x).empty(shape, x.dtype)
+        y[...] = x.reshape(batch, height, 1, width, 1, channels)
+        self._saved = x.shape, (batch, height * window[0], width * window[1], channels), window
+        return y.reshape(self._output_shape(x.shape))
+
+    def _fused_backward(self, dy: Array) -> Array:
+        shape, image, window = self._saved
+        means = kernels.average_pool2d(dy.reshape(image), window, window, ((0, 0), (0, 0)))
+        means *= window[0] * window[1]
+        return means.reshape(shape)
+
+
+class ZeroPadding1D(_ZeroPadding):
+    """Add zeros to (batch, steps, channels). `padding` is a number, or (before, after)."""
+
+    rank = 1
+
+
+class ZeroPadding2D(_ZeroPadding):
+    """Surround (batch, height, width, channels) with zeros.
+
+    Args:
+        padding: A number for all sides, one for each axis, or ((top, bottom), (left, right)).
+    """
+
+    rank = 2
+
+
+class ZeroPadding3D(_ZeroPadding):
+    """`ZeroPadding2D` for (batch, depth, height, width, channels)."""
+
+    rank = 3
+
+
+class Cropping1D(_Cropping):
+    """Cut steps off (batch, steps, channels). `cropping` is a number, or (before, after)."""
+
+    rank = 1
+
+    def __init__(self, cropping: Size = (1, 1), **kwargs: Any) -> None:
+        super().__init__(cropping, None, **kwargs)
+
+
+class Cropping2D(_Cropping):
+    """Cut the edges off (batch, height, width, channels).
+
+    Args:
+        cropping: A number for all sides, one for each axis, or ((top, bottom), (left, right)).
+    """
+
+    rank = 2
+
+    def __init__(self, cropping: _Margins = 0, data_format: str | None = None, **kwargs: Any):
+        super().__init__(cropping, data_format, **kwargs)
+
+
+class Cropping3D(_Cropping):
+    """`Cropping2D` for (batch, depth, height, width, channels)."""
+
+    rank = 3
+
+    def __init__(self, cropping: _Margins = 1, data_format: str | None = None, **kwargs: Any):
+        super().__init__(cropping, data_format, **kwargs)
+
+
+class UpSampling1D(_UpSampling):
+    """Repeat each step of (batch, steps, channels) `size` times."""
+
+    rank = 1
+
+    def __init__(self, size: int = 2, **kwargs: Any) -> None:
+        super().__init__(size, None, **kwargs)
+
+
+class UpSampling2D(_UpSampling):
+    """Enlarge (batch, height, width, channels) by the factors `size`.
+
+    Args:
+        interpolation: "nearest", which repeats each pixel, "bilinear", "bicubic", "lanczos3" or
+            "lanczos5".
+    """
+
+    rank = 2
+
+    def __init__(
+        self,
+        size: Size = 2,
+        data_format: str | None = None,
+        interpolation: str = "nearest",
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(size, data_format, **kwargs)
+        methods = "nearest", "bilinear", "bicubic", "lanczos3", "lanczos5"
+        self.interpolation = arguments.choice(self, "interpolation", interpolation, methods)
+
+
+class UpSampling3D(_UpSampling):
+    """Repeat each cell of (batch, depth, height, width, channels) by the factors `size`."""
+
+    rank = 3
+
+    def __init__(self, size: Size = 2, data_format: str | None = None, **kwargs: Any) -> None:
+        super().__init__(size, data_format, **kwargs)

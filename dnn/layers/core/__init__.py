@@ -1,0 +1,1 @@
+"""Dense layers, embeddings, activations, dropout, merging and reshaping."""

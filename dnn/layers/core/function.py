@@ -1,0 +1,88 @@
+"""`Lambda`: a function as a layer."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from dnn.core import tree
+from dnn.core.arguments import invalid, sizes
+from dnn.core.errors import warn
+from dnn.graph.probing import probe
+from dnn.layers.base import building
+from dnn.layers.base.layer import Layer
+
+
+class Lambda(Layer):
+    """Return `function(inputs, **arguments)`, with `training` and `mask` too if it declares them.
+
+    The function is written in `dnn.ops`. Weights that it closes over are not this layer's, and are
+    not trained: subclass `Layer` for those. A saved model holds the function's name, not its code.
+
+    Args:
+        output_shape: Without the batch axis, or a function from the whole input shape to the whole
+            output shape. By default it is found by running on zeros.
+        mask: A function from the inputs and their mask to the mask of the outputs, or that mask.
+    """
+
+    _takes_strings = True
+
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        output_shape: Any = None,
+        mask: Any = None,
+        arguments: Mapping[str, Any] | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        if not callable(function):
+            raise invalid(self, "function", "a function", function)
+        if not isinstance(arguments, Mapping | None):
+            raise invalid(self, "arguments", "a dict of keyword arguments", arguments)
+        self.function, self.mask, self.arguments = function, mask, dict(arguments or {})
+        self.supports_masking = mask is not None
+        self._output_shape = output_shape
+        if output_shape is not None and not callable(output_shape):
+            self._batched(output_shape, None)
+        try:
+            self._declares = {"mask", "training"} & inspect.signature(function).parameters.keys()
+        except ValueError:  # Some functions written in C have no signature.
+            self._declares = set()
+
+    def compute_output_shape(self, input_shape: Any) -> Any:
+        if self._output_shape is None:
+            return super().compute_output_shape(input_shape)
+        if callable(self._output_shape):
+            return self._output_shape(input_shape)
+        first = tree.flatten(building.specs_from_shapes(input_shape, self.dtype))[0]
+        return self._batched(self._output_shape, first.shape[0])
+
+    def compute_mask(self, inputs: Any, mask: Any = None) -> Any:
+        dropped = mask is not None and self.mask is None and "mask" not in self._declares
+        if dropped and not self._warned_of_mask:
+            self._warned_of_mask = True
+            warn(
+                f"{self.label} drops the mask that it was given, so the layers after it will treat "
+                "padding as data. If it keeps positions, pass `mask=lambda inputs, mask: mask`."
+            )
+        return self.mask(inputs, mask) if callable(self.mask) else self.mask
+
+    def call(self, inputs: Any, mask: Any = None, training: bool | None = None) -> Any:
+        offered = {"mask": mask, "training": training}
+        options = {name: offered[name] for name in self._declares} | self.arguments
+        return self.function(inputs, **options)
+
+    def _output_specs(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if self._output_shape is None:
+            return probe(self, args, kwargs)  # This finds the types too.
+        return super()._output_specs(args, kwargs)
+
+    def _batched(self, shapes: Any, batch: int | None) -> Any:
+        """Put the batch size before each shape in a structure of them."""
+        if isinstance(shapes, dict):
+            return {key: self._batched(shape, batch) for key, shape in shapes.items()}
+        if isinstance(shapes, (list, tuple)) and any(
+            isinstance(s, tree.CONTAINERS) for s in shapes
+        ):
+            return [self._batched(shape, batch) for shape in shapes]
+        return (batch, *sizes(self, "output_shape", shapes))

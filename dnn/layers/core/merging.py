@@ -1,0 +1,364 @@
+"""Layers with several inputs or several outputs."""
+
+import functools
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar
+
+from dnn import ops, xumo
+from dnn.core import arguments, hooks
+from dnn.core.errors import DNNShapeError
+from dnn.graph import Shape, Tensor
+from dnn.graph.operand import Operand
+from dnn.layers.base.axes import axes_argument, sample_axes, unpadded_along, zero_padding
+from dnn.layers.base.input_spec import InputSpec
+from dnn.layers.base.layer import Layer
+from dnn.layers.base.masks import spread
+from dnn.layers.blocks.fusable import ADDS, Fusable
+from dnn.ops.axes import one_axis
+from dnn.runtime import kernels
+from dnn.xumo import Array
+
+
+@hooks.refused("_merge_function", "Name it `call`.")
+class _Merge(Layer):
+    """A layer that takes a list of tensors."""
+
+    supports_masking = True
+    _keeps_integers = True
+    _takes_two: ClassVar[bool] = False
+
+    def _prepare(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        inputs = args[0]
+        listed = isinstance(inputs, (list, tuple)) and len(inputs) > 0
+        if not listed or not all(isinstance(x, Operand) for x in inputs):
+            given = f"one tensor of shape {inputs.shape}" if isinstance(inputs, Operand) else inputs
+            raise DNNShapeError(f"{self.label} expects a list of tensors, but got {given}.")
+        if self._takes_two and len(inputs) != 2:
+            raise DNNShapeError(f"{self.label} expects 2 tensors, but got {len(inputs)}.")
+        self._merged_shape([x.shape for x in inputs])
+        super()._prepare(args, kwargs)
+
+    def _merged_shape(self, shapes: Sequence[Shape]) -> Shape:
+        """Return the shape of the output, or raise if these cannot be merged."""
+        raise NotImplementedError
+
+    def _agreed(self, sizes: Sequence[int | None], shapes: Sequence[Shape], rule: str) -> Any:
+        known = set(sizes) - {None}
+        if len(known) > 1:
+            listing = ", ".join(str(tuple(shape)) for shape in shapes)
+            raise DNNShapeError(f"{self.label} expects {rule}, but got shapes {listing}.")
+        return known.pop() if known else None
+
+
+class _Elementwise(_Merge):
+    """Axes of size 1 broadcast, and an input of lower rank gains them after its batch axis."""
+
+    def compute_output_shape(self, input_shape: Sequence[Shape]) -> Shape:
+        return self._merged_shape(input_shape)
+
+    def compute_mask(self, inputs: Any, mask: Any = None) -> Any:
+        """A position is padding only where it is padding in every input."""
+        if mask is None or any(part is None for part in mask):
+            return None
+        shape: Any = self._merged_shape([x.shape for x in inputs])
+        pairs = zip(inputs, mask, strict=True)
+        masks = [_lifted(part, part.ndim + len(shape) - x.ndim) for x, part in pairs]
+        shape = shape[: max(part.ndim for part in masks)]
+        masks = [part if part.shape == shape else spread(part, shape) for part in masks]
+        return functools.reduce(ops.logical_or, masks)
+
+    def call(self, inputs: Sequence[Tensor]) -> Any:
+        rank = max(x.ndim for x in inputs)
+        masks = [None if x.mask is None else _lifted(spread(x.mask, x.shape), rank) for x in inputs]
+        return self._merge([_lifted(x, rank) for x in inputs], masks)
+
+    def _merge(self, xs: list[Any], masks: list[Any]) -> Any:
+        """Combine tensors of one rank. Each mask is None, or has its tensor's shape."""
+        raise NotImplementedError
+
+    def _merged_shape(self, shapes: Sequence[Shape]) -> Shape:
+        if all(shape == shapes[0] for shape in shapes):
+            return tuple(shapes[0])
+        rank = max(map(len, shapes))
+        columns = zip(*(_lift(shape, rank) for shape in shapes), strict=True)
+        rule = "sizes that are equal or 1 on each axis"
+        return tuple(
+            self._agreed([size for size in sizes if size != 1] or [1], shapes, rule)
+            for sizes in columns
+        )
+
+
+class _FusableMerge(_Merge, Fusable):
+    def _operands(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Any] | None:
+        listed = len(args) == 1 and not kwargs and isinstance(args[0], (list, tuple))
+        return list(args[0]) if listed else None
+
+    def _block_fits(self, xs: Sequence[Array]) -> bool:
+        return self.input_spec is None and all(
+            kernels.fits(x) and x.dtype == self._dtype for x in xs
+        )
+
+    def _block_shape(self, shapes: Sequence[Shape]) -> Shape:
+        return self._merged_shape(shapes)
+
+    def _is_plain(self) -> bool:
+        return super()._is_plain() and self._forms.built_in
+
+
+class Add(_Elementwise, _FusableMerge):
+    """Sum a list of tensors.
+
+    Here and in the other elementwise merges, axes of size 1 broadcast, and an input of lower rank
+    gains them after its batch axis. The result is masked where all inputs are.
+    """
+
+    def _merge(self, xs: list[Any], masks: list[Any]) -> Any:
+        return functools.reduce(ops.add, xs)
+
+    def compute_output_shape(self, input_shape: Sequence[Shape]) -> Shape:
+        return self._merged_shape(input_shape)
+
+    def forward_node(self, *xs: Array) -> Array:
+        rank = max(x.ndim for x in xs)
+        self._shapes = [(x.shape, _lift(x.shape, rank)) for x in xs]
+        lifted = [x.reshape(shape) for x, (_, shape) in zip(xs, self._shapes, strict=True)]
+        return sum(lifted[1:], lifted[0])
+
+    def backward_node(self, dy: Array) -> tuple[Array, ...]:
+        def undo_broadcast(shape: Shape, lifted: Shape) -> Array:
+            axes = tuple(axis for axis, size in enumerate(lifted) if size != dy.shape[axis])
+            return (dy.sum(axis=axes) if axes else dy).reshape(shape)
+
+        return tuple(itertools.starmap(undo_broadcast, self._shapes))
+
+    def _block_fits(self, xs: Sequence[Array]) -> bool:
+        return len(xs) > 1 and all(x.shape == xs[0].shape for x in xs) and super()._block_fits(xs)
+
+    def _role(self, xs: Sequence[Array]) -> Any:
+        return ADDS if len(xs) == 2 else None
+
+    def _fused_forward(self, *xs: Array) -> Array:
+        return functools.reduce(kernels.add, xs)
+
+    def _fused_backward(self, dy: Array) -> Any:
+        return (dy,) * len(self.needs_grad)
+
+    def _pair_fits(self, args: Any, kwargs: dict[str, Any], mask: Any, weights: Any) -> bool:
+        return _one_type(args[0]) and super()._pair_fits(args, kwargs, mask, weights)
+
+
+class Subtract(_Elementwise):
+    """The first of two tensors minus the second."""
+
+    _takes_two = True
+
+    def _merge(self, xs: list[Any], masks: list[Any]) -> Any:
+        return xs[0] - xs[1]
+
+
+class Average(_Elementwise):
+    """The mean of a list of tensors."""
+
+    _casts_integers, _keeps_integers = True, False
+
+    def _merge(self, xs: list[Any], masks: list[Any]) -> Any:
+        return functools.reduce(ops.add, xs) / len(xs)
+
+
+class Multiply(_Elementwise):
+    """The product of a list of tensors. Masked factors are left out; if all are, it is 0."""
+
+    def _merge(self, xs: list[Any], masks: list[Any]) -> Any:
+        pairs = zip(xs, masks, strict=True)
+        factors = [x if mask is None else ops.where(mask, x, x.dtype.type(1)) for x, mask in pairs]
+        y = functools.reduce(ops.multiply, factors)
+        if any(mask is None for mask in masks):
+            return y
+        return ops.where(functools.reduce(ops.logical_or, masks), y, y.dtype.type(0))
+
+
+class Maximum(_Elementwise):
+    """The largest of a list of tensors, at each position. Masked ones are left out."""
+
+    def _merge(self, xs: list[Any], masks: list[Any]) -> Any:
+        return _extreme(ops.maximum, xs, masks)
+
+
+class Minimum(_Elementwise):
+    """The smallest of a list of tensors, at each position. Masked ones are left out."""
+
+    def _merge(self, xs: list[Any], masks: list[Any]) -> Any:
+        return _extreme(ops.minimum, xs, masks)
+
+
+def _extreme(choose: Callable[..., Any], xs: list[Any], masks: list[Any]) -> Any:
+    best, found = xs[0], masks[0]
+    for x, mask in zip(xs[1:], masks[1:], strict=True):
+        rival = x if mask is None else ops.where(mask, x, best)
+        best = choose(best if found is None else ops.where(found, best, rival), rival)
+        found = None if found is None or mask is None else found | mask
+    return best
+
+
+def _lifted(x: Tensor, rank: int) -> Any:
+    return x if x.ndim == rank else ops.reshape(x, _lift(x.shape, rank))
+
+
+def _lift(shape: Sequence[Any], rank: int) -> tuple[Any, ...]:
+    return (*shape[:1], *(1,) * (rank - len(shape)), *shape[1:])
+
+
+def _one_type(tensors: Sequence[Tensor]) -> bool:
+    """Tell whether arrays can be combined as they are; NumPy promotes by other rules than `ops`."""
+    return all(x.dtype == tensors[0].dtype for x in tensors)
+
+
+class Concatenate(_FusableMerge):
+    """Join a list of tensors along `axis`."""
+
+    def __init__(self, axis: int = -1, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.axis = arguments.integer(self, "axis", axis)
+
+    def compute_output_shape(self, input_shape: Sequence[Shape]) -> Shape:
+        return self._merged_shape(input_shape)
+
+    def compute_mask(self, inputs: Any, mask: Any = None) -> Any:
+        if mask is None:
+            return None
+        rank = max(part.ndim for part in mask if part is not None)
+        masks = [
+            ops.ones_like(x[(slice(None),) * rank + (0,) * (x.ndim - rank)], "bool")
+            if part is None
+            else (part if part.ndim == rank else spread(part, x.shape[:rank]))
+            for x, part in zip(inputs, mask, strict=True)
+        ]
+        axis = self.axis % inputs[0].ndim
+        if axis < rank:
+            return ops.concatenate(masks, axis)
+        return functools.reduce(ops.logical_or, masks)
+
+    def call(self, inputs: Sequence[Tensor]) -> Any:
+        return ops.concatenate(inputs, self.axis)
+
+    def forward_node(self, *xs: Array) -> Array:
+        self._cuts = list(itertools.accumulate(x.shape[self.axis] for x in xs[:-1]))
+        return xumo.get_array_module(*xs).concatenate(xs, self.axis)
+
+    def backward_node(self, dy: Array) -> tuple[Array, ...]:
+        return tuple(xumo.get_array_module(dy).split(dy, self._cuts, self.axis))
+
+    def _fused_forward(self, *xs: Array) -> Array:
+        return self.forward_node(*xs)
+
+    def _fused_backward(self, dy: Array) -> Any:
+        return self.backward_node(dy)
+
+    def _pair_fits(self, args: Any, kwargs: dict[str, Any], mask: Any, weights: Any) -> bool:
+        return _one_type(args[0]) and super()._pair_fits(args, kwargs, mask, weights)
+
+    def _merged_shape(self, shapes: Sequence[Shape]) -> Shape:
+        rule = f"shapes that differ only on axis {self.axis}"
+        axis = one_axis(self.label, self.axis, self._agreed(list(map(len, shapes)), shapes, rule))
+        columns: list[Any] = list(zip(*shapes, strict=True))
+        total = None if None in columns[axis] else sum(columns[axis])
+        return tuple(
+            total if i == axis else self._agreed(sizes, shapes, rule)
+            for i, sizes in enumerate(columns)
+        )
+
+
+class Dot(_Merge):
+    """For each sample, multiply two tensors and sum over one axis of each, less its padding.
+
+    The result has the batch axis, the first's other axes and the second's; or else (batch, 1).
+
+    Args:
+        axes: The axis of both, or a pair of them.
+        normalize: Whether to scale both to length 1 along it first, which gives cosines.
+    """
+
+    _takes_two = True
+    _casts_integers, _keeps_integers = True, False
+
+    def __init__(self, axes: int | Sequence[int], normalize: bool = False, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.axes = axes_argument(self, "axes", axes)
+        if not isinstance(self.axes, int) and len(self.axes) != 2:
+            raise arguments.invalid(self, "axes", "an integer, or 2 of them", axes)
+        self.normalize = arguments.flag(self, "normalize", normalize)
+
+    def compute_output_shape(self, input_shape: Sequence[Shape]) -> Shape:
+        return self._merged_shape(input_shape)
+
+    def compute_mask(self, inputs: Any, mask: Any = None) -> None:
+        return None
+
+    def call(self, inputs: Sequence[Tensor]) -> Any:
+        shapes = [x.shape for x in inputs]
+        left, right = map(self._vectors, inputs, self._summed_axes(shapes))
+        y = ops.matmul(left, ops.swapaxes(right, 1, 2))
+        return y.reshape(self._merged_shape(shapes))
+
+    def _vectors(self, x: Any, axis: int) -> Any:
+        """Return (batch, vectors, the summed axis)."""
+        x = ops.moveaxis(zero_padding(x, unpadded_along(x, [axis])), axis, -1)
+        x = ops.reshape(x, (x.shape[0], math.prod(x.shape[1:-1]), x.shape[-1]))
+        return ops.normalize(x) if self.normalize else x
+
+    def _summed_axes(self, shapes: Sequence[Shape]) -> list[int]:
+        axes = [self.axes] * 2 if isinstance(self.axes, int) else self.axes
+        return [sample_axes(self, a, len(shape))[0] for a, shape in zip(axes, shapes, strict=True)]
+
+    def _merged_shape(self, shapes: Sequence[Shape]) -> Shape:
+        (a, b), (i, j) = shapes, self._summed_axes(shapes)
+        self._agreed([a[i], b[j]], shapes, f"equal sizes on axes {self.axes}")
+        batch = self._agreed([a[0], b[0]], shapes, "equal batch sizes")
+        others = (*a[1:i], *a[i + 1 :], *b[1:j], *b[j + 1 :])
+        return (batch, *(others or (1,)))
+
+
+class Split(Layer):
+    """Cut a tensor along `axis` into its first `dim` entries and the rest, and return both."""
+
+    supports_masking = True
+    _keeps_integers = True
+
+    def __init__(self, dim: int, axis: int = 1, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.dim = arguments.integer(self, "dim", dim, 1)
+        self.axis = arguments.integer(self, "axis", axis)
+        self.input_spec = InputSpec()
+
+    def compute_output_shape(self, input_shape: Shape) -> tuple[Shape, Shape]:
+        axis = self._checked_axis(input_shape)
+        before, size, after = input_shape[:axis], input_shape[axis], input_shape[axis + 1 :]
+        rest = None if size is None else size - self.dim
+        return (*before, self.dim, *after), (*before, rest, *after)
+
+    def compute_mask(self, inputs: Any, mask: Any = None) -> Any:
+        if mask is None:
+            return None
+        axis = self.axis % inputs.ndim
+        return ops.split(mask, [self.dim], axis) if axis < mask.ndim else (mask, mask)
+
+    def call(self, inputs: Tensor) -> tuple[Tensor, ...]:
+        return tuple(ops.split(inputs, [self.dim], self._checked_axis(inputs.shape)))
+
+    def forward_node(self, x: Array) -> tuple[Array, ...]:
+        return tuple(xumo.get_array_module(x).split(x, [self.dim], self._checked_axis(x.shape)))
+
+    def backward_node(self, *dys: Array) -> Array:
+        return xumo.get_array_module(*dys).concatenate(dys, self.axis)
+
+    def _checked_axis(self, shape: Shape) -> int:
+        axis = one_axis(self.label, self.axis, len(shape))
+        size = shape[axis]
+        if size is not None and size <= self.dim:
+            raise DNNShapeError(
+                f"{self.label} expects more than dim={self.dim} entries on axis {self.axis}, "
+                f"but got shape {tuple(shape)}."
+            )
+        return axis

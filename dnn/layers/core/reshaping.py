@@ -1,0 +1,134 @@
+"""Layers that rearrange each sample."""
+
+import math
+from collections.abc import Iterable, Sequence
+from operator import methodcaller
+from typing import Any
+
+from dnn import ops
+from dnn.core import arguments
+from dnn.core.errors import DNNShapeError
+from dnn.graph import Shape, Tensor
+from dnn.layers.base.fused import FusedLayer
+from dnn.layers.base.input_spec import InputSpec
+from dnn.layers.base.layer import Layer
+from dnn.ops.nn.windows import check_data_format, to_channels_last
+from dnn.xumo import Array
+
+
+class _View(FusedLayer):
+    """A reshape. It needs no kernel, but as a fused layer it does not break a block."""
+
+    _casts_integers = False
+    _takes_strings = True
+    _keeps_integers = True
+
+    def __init__(self, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.input_spec = InputSpec(min_ndim=1)
+
+    def _view(self, x: Array, shape: Shape) -> Array:
+        self._saved = x.shape
+        return x.reshape(shape)
+
+    def _fused_backward(self, dy: Array) -> Array:
+        return dy.reshape(self._saved)
+
+    def _inference(self, xs: Sequence[Array], packs: Any) -> Any:
+        return methodcaller("reshape", self.compute_output_shape(xs[0].shape))
+
+
+class Flatten(_View):
+    """From (batch, ...) to (batch, features); with `channels_first`, channels vary fastest."""
+
+    def __init__(self, data_format: str | None = None, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.data_format = check_data_format(self, data_format)
+
+    def compute_output_shape(self, input_shape: Shape) -> Shape:
+        return input_shape[0], _product(input_shape[1:])
+
+    def call(self, inputs: Tensor) -> Any:
+        x = to_channels_last(inputs, self.data_format) if inputs.ndim > 2 else inputs
+        return ops.reshape(x, (x.shape[0], math.prod(x.shape[1:])))
+
+    def _fits(self, x: Array) -> bool:
+        return self.data_format == "channels_last"
+
+    def _fused_forward(self, x: Array) -> Array:
+        return self._view(x, (x.shape[0], math.prod(x.shape[1:])))
+
+
+class Reshape(_View):
+    """Give each sample the shape `target_shape`, in which one size may be -1."""
+
+    def __init__(self, target_shape: Sequence[int], **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        sizes = tuple(target_shape) if isinstance(target_shape, Iterable) else (None,)
+        if sizes.count(-1) > 1 or not all(
+            arguments.is_integer(size) and (size > 0 or size == -1) for size in sizes
+        ):
+            expected = "a tuple of positive sizes without the batch, of which one may be -1"
+            raise arguments.invalid(self, "target_shape", expected, target_shape)
+        self.target_shape: tuple[int, ...] = tuple(map(int, sizes))
+
+    def compute_output_shape(self, input_shape: Shape) -> Shape:
+        return self._resolve(input_shape)
+
+    def call(self, inputs: Tensor) -> Any:
+        return ops.reshape(inputs, self._resolve(inputs.shape))
+
+    def _fused_forward(self, x: Array) -> Array:
+        return self._view(x, self._resolve(x.shape))
+
+    def _resolve(self, shape: Shape) -> tuple[Any, ...]:
+        total, known = _product(shape[1:]), abs(math.prod(self.target_shape))
+        if total is not None and (total % known if -1 in self.target_shape else total != known):
+            raise DNNShapeError(
+                f"{self.label} expects samples that fill the shape {self.target_shape}, but got "
+                f"input of shape {tuple(shape)}, with {total} elements in each."
+            )
+        rest = None if total is None else total // known
+        return shape[0], *(rest if size == -1 else size for size in self.target_shape)
+
+
+class Permute(Layer):
+    """Reorder the axes of each sample. `dims` counts from 1: (2, 1) swaps the first two."""
+
+    _keeps_integers = True
+
+    def __init__(self, dims: Sequence[int], **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        axes = tuple(dims) if isinstance(dims, Iterable) else (None,)
+        if not all(map(arguments.is_integer, axes)) or set(axes) != {*range(1, len(axes) + 1)}:
+            expected = "the numbers from 1 to its length in some order, without the batch axis"
+            raise arguments.invalid(self, "dims", expected, dims)
+        self.dims = tuple(map(int, axes))
+        self.input_spec = InputSpec(ndim=len(self.dims) + 1)
+
+    def compute_output_shape(self, input_shape: Shape) -> Shape:
+        return tuple(input_shape[axis] for axis in (0, *self.dims))
+
+    def call(self, inputs: Tensor) -> Any:
+        return ops.transpose(inputs, (0, *self.dims))
+
+
+class RepeatVector(Layer):
+    """From (batch, features) to (batch, n, features)."""
+
+    _keeps_integers = True
+
+    def __init__(self, n: int, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.n = arguments.integer(self, "n", n, 1)
+        self.input_spec = InputSpec(ndim=2)
+
+    def compute_output_shape(self, input_shape: Shape) -> Shape:
+        return input_shape[0], self.n, input_shape[1]
+
+    def call(self, inputs: Tensor) -> Any:
+        return ops.repeat(ops.expand_dims(inputs, 1), self.n, 1)
+
+
+def _product(sizes: Sequence[Any]) -> int | None:
+    return None if None in sizes else math.prod(sizes)

@@ -1,0 +1,294 @@
+"""Batch normalisation, and what it shares with the layers that normalise each sample."""
+
+import itertools
+import math
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import Any
+
+from dnn import constraints, initializers, ops, regularizers
+from dnn.core import arguments, checks, communicator
+from dnn.core.dtypes import EPSILON
+from dnn.core.errors import DNNShapeError, NonFiniteError
+from dnn.graph import Param, Shape, Tensor
+from dnn.layers.base.fused import FusedLayer
+from dnn.layers.base.input_spec import InputSpec, known_size
+from dnn.layers.base.layer import is_training
+from dnn.layers.base.masks import spread
+from dnn.layers.base.same_shape import ShapeKeeper
+from dnn.layers.blocks.fusable import ADDS, SCALES
+from dnn.layers.blocks.pooled_norm import normalize_and_pool
+from dnn.ops.axes import one_axis
+from dnn.ops.conversion import widened
+from dnn.ops.ranks import sum_over_ranks
+from dnn.runtime import kernels
+from dnn.xumo import Array
+
+
+class Standardizer(ShapeKeeper):
+    """A layer that computes gamma * (x - mean) / sqrt(variance + epsilon) + beta."""
+
+    gamma: Param | None = None
+    beta: Param | None = None
+
+    def __init__(
+        self,
+        epsilon: float,
+        center: bool,
+        scale: bool,
+        initializer: tuple[Any, Any],
+        regularizer: tuple[Any, Any],
+        constraint: tuple[Any, Any],
+        /,
+        **kwargs: Any,
+    ) -> None:
+        """Each pair holds that of beta, then that of gamma."""
+        super().__init__(**kwargs)
+        self.epsilon = arguments.number(self, "epsilon", epsilon, 0)
+        self.center = arguments.flag(self, "center", center)
+        self.scale = arguments.flag(self, "scale", scale)
+        self.beta_initializer, self.gamma_initializer = map(initializers.get, initializer)
+        self.beta_regularizer, self.gamma_regularizer = map(regularizers.get, regularizer)
+        self.beta_constraint, self.gamma_constraint = map(constraints.get, constraint)
+        self.input_spec = InputSpec(min_ndim=2)
+
+    def _add_gamma_and_beta(self, shape: Sequence[int]) -> None:
+        if self.scale:
+            self.gamma = self.add_weight(
+                shape,
+                self.gamma_initializer,
+                regularizer=self.gamma_regularizer,
+                constraint=self.gamma_constraint,
+                name="gamma",
+            )
+        if self.center:
+            self.beta = self.add_weight(
+                shape,
+                self.beta_initializer,
+                regularizer=self.beta_regularizer,
+                constraint=self.beta_constraint,
+                name="beta",
+            )
+
+
+def masked_mean(x: Tensor, axes: Sequence[int], valid: Any, synchronized: bool = False) -> Any:
+    """Return the mean of the entries where `valid`, of the same shape, holds. Axes are kept."""
+    count = ops.sum(ops.cast(valid, x.dtype), axes, keepdims=True)
+    total = ops.sum(ops.where(valid, x, 0), axes, keepdims=True)
+    if synchronized:
+        count, total = sum_over_ranks(count), sum_over_ranks(total)
+    return total / (count + EPSILON)
+
+
+def masked_moments(
+    x: Tensor, axes: Sequence[int], valid: Any, synchronized: bool = False
+) -> tuple[Any, Any]:
+    """Likewise the mean and the biased variance, in at least float32."""
+    x = widened(x)
+    mean = masked_mean(x, axes, valid, synchronized)
+    return mean, masked_mean(ops.square(ops.where(valid, x - mean, 0)), axes, valid, synchronized)
+
+
+class BatchNormalization(Standardizer, FusedLayer):
+    """gamma * (x - mean) / sqrt(variance + epsilon) + beta, for each index along `axis`.
+
+    Training uses the batch's mean and biased variance, without its masked positions, and moves
+    the stored statistics towards them. Inference uses the stored ones, and so does a frozen layer.
+
+    Args:
+        renorm: Whether training corrects the batch's statistics towards running ones, as small
+            batches need: the normalised x becomes r * x + d, where r is the batch's standard
+            deviation and d its offset from the running mean, both in running standard deviations.
+        renorm_clipping: Limits for them, under the keys "rmin", "rmax" and "dmax".
+        renorm_momentum: The momentum of those running statistics.
+        synchronized: Whether the statistics are those of the global batch, rather than of this
+            rank's rows, in a job of several processes.
+    """
+
+    _weight_names = ("gamma", "beta")
+    # On a block's copy: what it has absorbed.
+    _adds = False
+    _absorbed_activation: Any = "linear"
+    _pooling: Any = None
+
+    def __init__(
+        self,
+        axis: int = -1,
+        momentum: float = 0.99,
+        epsilon: float = 1e-3,
+        center: bool = True,
+        scale: bool = True,
+        beta_initializer: Any = "zeros",
+        gamma_initializer: Any = "ones",
+        moving_mean_initializer: Any = "zeros",
+        moving_variance_initializer: Any = "ones",
+        beta_regularizer: Any = None,
+        gamma_regularizer: Any = None,
+        beta_constraint: Any = None,
+        gamma_constraint: Any = None,
+        renorm: bool = False,
+        renorm_clipping: Mapping[str, float | None] | None = None,
+        renorm_momentum: float = 0.99,
+        synchronized: bool = False,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(
+            epsilon,
+            center,
+            scale,
+            (beta_initializer, gamma_initializer),
+            (beta_regularizer, gamma_regularizer),
+            (beta_constraint, gamma_constraint),
+            **kwargs,
+        )
+        self.synchronized = arguments.flag(self, "synchronized", synchronized)
+        self.axis = arguments.integer(self, "axis", axis)
+        self.momentum = arguments.number(self, "momentum", momentum, 0, 1)
+        self.moving_mean_initializer = initializers.get(moving_mean_initializer)
+        self.moving_variance_initializer = initializers.get(moving_variance_initializer)
+        self.renorm = arguments.flag(self, "renorm", renorm)
+        self.renorm_clipping = self._checked_clipping(renorm_clipping or {})
+        self.renorm_momentum = arguments.number(self, "renorm_momentum", renorm_momentum, 0, 1)
+
+    def _checked_clipping(self, given: Any) -> dict[str, float]:
+        if not isinstance(given, Mapping) or given.keys() - {"rmin", "rmax", "dmax"}:
+            expected = 'a dict with any of the keys "rmin", "rmax" and "dmax"'
+            raise arguments.invalid(self, "renorm_clipping", expected, given)
+        if given and not self.renorm:
+            raise arguments.invalid(self, "renorm_clipping", "left out unless renorm=True", given)
+        limits = {k: arguments.number(self, k, v, 0) for k, v in given.items() if v is not None}
+        if limits.get("rmin", 0) > limits.get("rmax", math.inf):
+            raise arguments.invalid(self, "renorm_clipping", "such that rmin <= rmax", given)
+        return limits
+
+    def build(self, input_shape: Shape) -> None:
+        size = known_size(self, input_shape, one_axis(self.label, self.axis, len(input_shape)))
+        self._add_gamma_and_beta((size,))
+        statistic = partial(self.add_weight, (size,), trainable=False)
+        self.moving_mean = statistic(self.moving_mean_initializer, name="moving_mean")
+        self.moving_variance = statistic(self.moving_variance_initializer, name="moving_variance")
+        if self.renorm:
+            mean = initializers.Constant(self.moving_mean.numpy())
+            stddev = initializers.Constant(self.moving_variance.numpy() ** 0.5)
+            self.moving_stddev = statistic(stddev, name="moving_stddev")
+            self.renorm_mean = statistic(mean, name="renorm_mean")
+            self.renorm_stddev = statistic(stddev, name="renorm_stddev")
+        self.input_spec = InputSpec(ndim=len(input_shape), axes={self.axis: size})
+
+    def compute_output_shape(self, input_shape: Shape) -> Shape:
+        return input_shape
+
+    def call(self, inputs: Tensor, training: bool | None = None, mask: Any = None) -> Any:
+        gamma, beta = self.gamma, self.beta
+        if self._uses_batch(inputs, training):
+            mean, variance = self._moments(inputs, mask)
+            if self.renorm:
+                r, d = self._correction(mean.detach(), variance.detach())
+                gamma, shift = (r, d) if gamma is None else (r * gamma, d * gamma)
+                beta = shift if beta is None else shift + beta
+            self._move_statistics(mean.data, variance.data)
+        else:
+            mean, variance = self.moving_mean.detach(), self.moving_variance.detach()
+        return ops.batch_normalization(inputs, mean, variance, self.axis, beta, gamma, self.epsilon)
+
+    def _moments(self, x: Tensor, mask: Any) -> Any:
+        axes = [axis for axis in range(x.ndim) if axis != self.axis % x.ndim]
+        if mask is None:
+            return ops.moments(x, axes, synchronized=self.synchronized)
+        if mask.shape != x.shape[: mask.ndim]:
+            raise DNNShapeError(
+                f"{self.label} expects a mask of shape {x.shape[:-1]}, but got {mask.shape}."
+            )
+        moments = masked_moments(x, axes, spread(mask, x.shape), self.synchronized)
+        return [ops.reshape(moment, -1) for moment in moments]
+
+    def _correction(self, mean: Tensor, variance: Tensor) -> tuple[Any, Any]:
+        """Return the constants r and d of `renorm`."""
+        limit = self.renorm_clipping.get
+        unit = ops.maximum(self.renorm_stddev.detach(), math.sqrt(self.epsilon))
+        r = ops.sqrt(variance + self.epsilon) / unit
+        d = (mean - self.renorm_mean.detach()) / unit
+        r = ops.clip(r, limit("rmin", 0), limit("rmax", math.inf))
+        return r, ops.clip(d, -limit("dmax", math.inf), limit("dmax", math.inf))
+
+    def _uses_batch(self, x: Any, training: bool | None) -> bool:
+        return is_training(training) and self.trainable and x.size > 0
+
+    def _move_statistics(self, mean: Array, variance: Array) -> None:
+        # A huge input can leave the loss finite, and yet spoil the stored variance for good.
+        checks.reject(variance == math.inf, variance, partial(_overflowed, self.label))
+        _move(self.moving_mean, mean, self.momentum)
+        if not self.renorm:
+            _move(self.moving_variance, variance, self.momentum)
+            return
+        stddev = (variance + self.epsilon) ** 0.5
+        _move(self.renorm_mean, mean, self.renorm_momentum)
+        _move(self.renorm_stddev, stddev, self.renorm_momentum)
+        _move(self.moving_stddev, stddev, self.momentum)
+        self.moving_variance._adopt((self.moving_stddev.data**2 - self.epsilon).clip(0, None))
+
+    def _fits(self, x: Array) -> bool:
+        if self.synchronized and communicator.size > 1:
+            return False
+        last = self.axis in (-1, x.ndim - 1)
+        return last and not self.renorm and kernels.fits(self.moving_mean.data)
+
+    def _fused_forward(
+        self, x: Array, *weights: Array, training: Any = None, addend: Array = None, **_: Any
+    ) -> Array:
+        gamma = None if self.gamma is None else weights[0]
+        beta = None if self.beta is None else weights[-1]
+        if from_batch := self._uses_batch(x, training):
+            mean, variance = kernels.moments(x)
+            self._move_statistics(mean, variance)
+        else:
+            mean, variance = self.moving_mean.data, self.moving_variance.data
+        operands = x, mean, variance, gamma, beta, self.epsilon, addend, self._absorbed_activation
+        if self._pooling is None:
+            self._saved = partial(kernels.batch_norm_backward, *operands), from_batch
+            return kernels.batch_norm(*operands)
+        y, backward = normalize_and_pool(operands, self._pooling._geometry(x.shape))
+        self._saved = backward, from_batch
+        return y
+
+    def _fused_backward(self, dy: Array) -> Any:
+        backward, from_batch = self._saved
+        found = backward(dy, from_batch, self.needs_grad[0])
+        present = True, self.gamma is not None, self.beta is not None, self._adds
+        return tuple(itertools.compress(found, present))
+
+    def _role(self, xs: Sequence[Array]) -> Any:
+        return None if self._uses_batch(xs[0], None) else SCALES
+
+    def _absorb(self, role: Any, follower: Any, *, packing: bool) -> bool:
+        if self._absorbed_activation != "linear" or role == SCALES or (self._adds and role == ADDS):
+            return False
+        if role == ADDS:
+            self._adds = True
+        else:
+            self._absorbed_activation = role
+        return True
+
+    def _absorb_pooling(self, follower: Any, *, packing: bool) -> bool:
+        if not self._adds and self._absorbed_activation not in kernels.KEEP_INPUT:
+            self._pooling = follower
+        return self._pooling is not None
+
+    def _fold_into(self, kernel: Array, bias: Array) -> tuple[Array, Array]:
+        """Return the weights of an affine layer that also applies the stored statistics."""
+        scale = (self.moving_variance.data.astype("float64") + self.epsilon) ** -0.5
+        if self.gamma is not None:
+            scale *= self.gamma.data
+        shift = (bias.astype("float64") - self.moving_mean.data) * scale
+        if self.beta is not None:
+            shift += self.beta.data
+        return kernel * scale.astype("float32"), shift.astype("float32")
+
+
+def _move(stored: Param, batch: Array, momentum: float) -> None:
+    moved = stored.data * momentum + batch * (1 - momentum)
+    stored._adopt(moved.astype(stored.data.dtype, copy=False))
+
+
+def _overflowed(label: str, _: float) -> NonFiniteError:
+    return NonFiniteError(f"The batch's variance in {label} is too large for its type.")

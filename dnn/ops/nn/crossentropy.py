@@ -1,0 +1,234 @@
+"""The three cross-entropies. The output of softmax or sigmoid is scored through its logits."""
+
+import functools
+import math
+from typing import Any
+
+import numpy as np
+
+from dnn.core import checks
+from dnn.core.dtypes import EPSILON
+from dnn.core.errors import DNNIndexError, DNNShapeError, DNNValueError, warn
+from dnn.graph.node import LayerNode
+from dnn.graph.shortcut import shortcut
+from dnn.graph.tensor import Tensor, TensorLike, wrap
+from dnn.ops.axes import one_axis
+from dnn.ops.conversion import to_float, to_tensor
+from dnn.ops.nn.activations import log_softmax, softplus
+from dnn.ops.numpy import reductions
+from dnn.ops.numpy.arithmetic import clip, log
+from dnn.ops.numpy.indexing import take_along_axis
+from dnn.ops.numpy.shapes import moveaxis, squeeze
+from dnn.ops.primitive import operation
+from dnn.runtime import kernels
+from dnn.xumo import Array
+
+
+class _FromLogits(LayerNode):
+    """A loss whose kernel gives its slope along with its value."""
+
+    slope: Array
+
+    def score(self, logits: Tensor, target: Tensor) -> TensorLike:
+        if kernels.fits(logits.data) and not target.requires_grad:
+            return self(logits, target)
+        return self.call(logits, target)
+
+
+class _SoftmaxCrossEntropy(_FromLogits):
+    def call(self, logits: Tensor, target: Tensor) -> TensorLike:
+        return _negative_log_likelihood(log_softmax(logits), target)
+
+    def forward_node(self, logits: Array, target: Array) -> Array:
+        rows = (math.prod(logits.shape[:-1]), logits.shape[-1])
+        target = target.reshape(rows if target.ndim == logits.ndim else rows[:1])
+        losses, slope = kernels.softmax_cross_entropy(logits.reshape(rows), target)
+        self.slope = slope.reshape(logits.shape)
+        return losses.reshape(logits.shape[:-1])
+
+    def backward_node(self, dy: Array) -> tuple[Array, None]:
+        return self.slope * dy[..., None], None
+
+
+class _SigmoidCrossEntropy(_FromLogits):
+    def call(self, logits: Tensor, target: Tensor) -> TensorLike:
+        return target * softplus(-logits) + (1 - target) * softplus(logits)
+
+    def forward_node(self, logits: Array, target: Array) -> Array:
+        losses, self.slope = kernels.sigmoid_cross_entropy(logits, target)
+        return losses
+
+    def backward_node(self, dy: Array) -> tuple[Array, None]:
+        return self.slope * dy, None
+
+
+_SOFTMAX_LOSS = _SoftmaxCrossEntropy()
+_SIGMOID_LOSS = _SigmoidCrossEntropy()
+
+
+@operation
+def binary_crossentropy(
+    target: TensorLike, output: TensorLike, from_logits: bool = False
+) -> TensorLike:
+    """Return the loss of each element."""
+    output = to_float(output)
+    target = dense_target("binary_crossentropy", target, output)
+    logits = find_logits("binary_crossentropy", output, from_logits, "sigmoid", None)
+    if logits is None:
+        return _binary_of_probabilities(output, target)
+    loss = _SIGMOID_LOSS.score(logits, target)
+    return loss if from_logits else shortcut(loss, _binary_of_probabilities, output, target)
+
+
+def _binary_of_probabilities(output: Tensor, target: Tensor) -> TensorLike:
+    output = clip(output, EPSILON, 1 - EPSILON)
+    return -(target * log(output) + (1 - target) * log(1 - output))
+
+
+@operation
+def categorical_crossentropy(
+    target: TensorLike, output: TensorLike, from_logits: bool = False, axis: int = -1
+) -> TensorLike:
+    """Return the loss of each distribution along `axis`, against one-hot or soft targets."""
+    name, output = "categorical_crossentropy", to_float(output)
+    axis = one_axis(name, axis, output.ndim)
+    target = moveaxis(dense_target(name, target, output), axis, -1)
+    return _categorical(name, target, output, from_logits, axis)
+
+
+@operation
+def sparse_categorical_crossentropy(
+    target: TensorLike, output: TensorLike, from_logits: bool = False, axis: int = -1
+) -> TensorLike:
+    """Return the loss of each distribution along `axis`, against class numbers."""
+    name, output = "sparse_categorical_crossentropy", to_float(output)
+    axis = one_axis(name, axis, output.ndim)
+    labels = class_labels(name, to_tensor(target), output.shape, axis)
+    check_labels(name, labels.data, output.shape[axis])
+    if labels.dtype.kind != "i" or labels.dtype.itemsize < 4:
+        labels = wrap(labels.data.astype("int32"))
+    return _categorical(name, labels, output, from_logits, axis)
+
+
+def class_labels(owner: str, labels: Tensor, shape: tuple[int, ...], axis: int) -> Tensor:
+    """Return `labels` with one entry per distribution in predictions of this `shape`."""
+    expected = shape[:axis] + shape[axis + 1 :]
+    if labels.shape == expected:
+        return labels
+    if labels.shape == (*shape[:axis], 1, *shape[axis + 1 :]):
+        return to_tensor(squeeze(labels, axis))
+    hint = " These look one-hot: use the variant without `sparse_`." * (labels.shape == shape)
+    raise DNNShapeError(
+        f"{owner} expects labels of shape {expected} for predictions of shape {shape}, "
+        f"but got {labels.shape}.{hint}"
+    )
+
+
+def surely_within(values: Array, low: float, high: float) -> bool:
+    """Tell whether a host array is in range, at the least cost; for others the answer is no."""
+    if type(values) is not np.ndarray or not values.size:
+        return False
+    # For a batch of labels, `min` and `max` take several times as long.
+    return bool(low <= values.item(values.argmin()) and values.item(values.argmax()) <= high)
+
+
+def check_labels(owner: str, labels: Array, classes: int) -> None:
+    """Raise unless every label is a whole number that names one of the `classes`."""
+    if labels.dtype.kind in "iu" and surely_within(labels, 0, classes - 1):
+        return
+    bad = (labels < 0) | (labels >= classes)
+    if labels.dtype.kind == "f":
+        bad = bad | (labels != labels.round())
+    checks.reject(bad, labels, functools.partial(_bad_label, owner, classes))
+
+
+def _bad_label(owner: str, classes: int, label: float) -> DNNValueError:
+    if label % 1 != 0:
+        return DNNValueError(f"{owner} expects whole numbers as labels, but got {label:g}.")
+    return DNNIndexError(
+        f"{owner} expects labels from 0 to {classes - 1}, one for each of the {classes} "
+        f"outputs, but got label {int(label)}. Number the classes from 0, or add output units."
+    )
+
+
+def require_classes(owner: str, shape: tuple[int, ...], axis: int) -> None:
+    if shape[axis] == 1:
+        raise DNNShapeError(
+            f"{owner} expects at least two classes, but got predictions of shape {shape}, which "
+            "leave no choice. With one output unit, use sigmoid and binary_crossentropy."
+        )
+
+
+def doubt_probabilities(owner: str, predictions: Array, remedy: str) -> None:
+    """Warn if `predictions` cannot be probabilities."""
+    checks.advise(
+        abs(predictions - 0.5) > 0.5001,
+        f"{owner} expects probabilities, but got predictions outside 0 to 1. {remedy}",
+    )
+
+
+def log_probabilities(owner: str, output: Tensor, from_logits: bool, axis: int) -> Any:
+    """Return the logarithm of each distribution along `axis`, from its logits if they are known."""
+    require_classes(owner, output.shape, axis)
+    logits = find_logits(owner, output, from_logits, "softmax", axis)
+    if logits is None:
+        return _clipped_log(output, axis)
+    exact = log_softmax(logits, axis)
+    if from_logits:
+        return exact
+    return shortcut(exact, lambda given, _: _clipped_log(given, axis), output, output.detach())
+
+
+def _clipped_log(scores: Tensor, axis: int) -> Any:
+    return log(clip(scores / reductions.sum(scores, axis, True), EPSILON, 1 - EPSILON))
+
+
+def _categorical(name: str, target: Tensor, output: Tensor, from_logits: bool, axis: int) -> Any:
+    require_classes(name, output.shape, axis)
+    logits = find_logits(name, output, from_logits, "softmax", axis)
+    long_way = functools.partial(_categorical_of_probabilities, axis)
+    if logits is None:
+        return long_way(output, target)
+    loss = _SOFTMAX_LOSS.score(moveaxis(logits, axis, -1), target)
+    return loss if from_logits else shortcut(loss, long_way, output, target)
+
+
+def _categorical_of_probabilities(axis: int, output: Tensor, target: Tensor) -> TensorLike:
+    return _negative_log_likelihood(_clipped_log(moveaxis(output, axis, -1), -1), target)
+
+
+def _negative_log_likelihood(logarithms: Tensor, target: Tensor) -> TensorLike:
+    if target.ndim == logarithms.ndim:
+        return -reductions.sum(target * logarithms, -1)
+    return -squeeze(take_along_axis(logarithms, target[..., None], -1), -1)
+
+
+def dense_target(name: str, target: TensorLike, output: Tensor) -> Tensor:
+    tensor = to_tensor(target, output.dtype)
+    if tensor.shape != output.shape:
+        sparse = tensor.shape in (output.shape[:-1], (*output.shape[:-1], 1))
+        hint = " For class numbers, use sparse_categorical_crossentropy." * sparse
+        raise DNNShapeError(
+            f"{name} expects targets of the predictions' shape {output.shape}, "
+            f"but got {tensor.shape}.{hint}"
+        )
+    return tensor
+
+
+def find_logits(
+    name: str, output: Tensor, from_logits: bool, activation: str, axis: int | None
+) -> Tensor | None:
+    """Return the logits behind `output`, or None if there are only its probabilities."""
+    origin = output._logits
+    if from_logits:
+        if origin:
+            warn(
+                f"{name} has from_logits=True, but its predictions come from {origin[0]}. "
+                "Remove either that activation or from_logits."
+            )
+        return output
+    if origin and origin[:2] == (activation, axis):
+        return origin[2]
+    remedy = f"End the model with {activation}, or use the loss with from_logits=True."
+    doubt_probabilities(name, output.data, remedy)
+    return None

@@ -1,0 +1,1 @@
+"""Random draws, which `dnn.random` publishes."""

@@ -1,3 +1,0 @@
-from dnn.porting import aliases
-
-aliases.replace(__name__)

@@ -1,0 +1,1 @@
+"""What computes: the kernels for each device, and the formulas that they share."""

@@ -1,0 +1,63 @@
+# What is called by name. The other kernels come through `dispatch.backends`, and take the
+# arguments of the Python functions of the same names.
+
+from collections.abc import Sequence
+
+from dnn.runtime.kernels.types import Activation, Array, Pads, Pair, Recurrence
+
+def instruction_sets() -> tuple[str, ...]: ...
+def select(name: str, /) -> None: ...
+def set_threads(count: int, /) -> None: ...
+def cached_bytes() -> int: ...
+def crc32(data: object, start: int, /) -> int | None: ...
+def packed_conv2d_transpose(
+    packed: Array,
+    bias: Array,
+    activation: Activation,
+    sizes: Pair,
+    strides: Pair,
+    pads: Pads,
+    dilation: Pair,
+    addend: Array | None,
+    x: Array,
+    /,
+) -> Array: ...
+def pack(kernel: Array, /) -> Array: ...
+def packed_dense(
+    packed: Array, bias: Array, activation: Activation, addend: Array | None, x: Array, /
+) -> Array: ...
+def packed_conv2d(
+    packed: Array,
+    bias: Array,
+    activation: Activation,
+    strides: Pair,
+    pads: Pads,
+    dilation: Pair,
+    addend: Array | None,
+    x: Array,
+    /,
+) -> Array: ...
+def packed_recurrent(
+    settings: Recurrence, kernel: Array, recurrent_kernel: Array, bias: Array | None, x: Array, /
+) -> Array: ...
+def adam_update(
+    weights: Sequence[Array],
+    grads: Sequence[Array],
+    ms: Sequence[Array],
+    vs: Sequence[Array],
+    v_hats: Sequence[Array] | None,
+    alpha: float,
+    beta_1: float,
+    beta_2: float,
+    epsilon: float,
+    /,
+) -> None: ...
+def sgd_update(
+    weights: Sequence[Array],
+    grads: Sequence[Array],
+    velocities: Sequence[Array] | None,
+    learning_rate: float,
+    momentum: float,
+    nesterov: bool,
+    /,
+) -> None: ...

@@ -1,0 +1,77 @@
+// Every kernel, for inclusion in a namespace that has defined kLanes and kRegisters.
+#pragma once
+
+namespace {
+
+// In order of dependence: these headers cannot include anything from inside a namespace.
+// clang-format off
+#include "simd/vector.h"
+#include "../../formulas/elementary.h"
+#include "../../formulas/activations.h"
+#include "../../formulas/cells.h"
+#include "../../formulas/losses.h"
+#include "../../formulas/random.h"
+#include "../../formulas/rows.h"
+#include "../../formulas/updates.h"
+#include "simd/elementwise.h"
+#include "simd/channels.h"
+#include "simd/panels.h"
+#include "simd/lookahead.h"
+#include "simd/tile.h"
+#include "simd/matmul.h"
+#include "simd/dense.h"
+#include "simd/visits.h"
+#include "simd/weight_gradients.h"
+#include "simd/recurrent.h"
+#include "simd/stencil.h"
+#include "simd/winograd.h"
+#include "simd/conv.h"
+#include "simd/depthwise.h"
+#include "simd/pooling.h"
+#include "simd/normalization.h"
+#include "simd/rows.h"
+#include "simd/sight.h"
+#include "simd/attention.h"
+#include "simd/cross_entropy.h"
+#include "simd/optimizers.h"
+// clang-format on
+
+}  // namespace
+
+const Kernels table = {
+    packed_shape,
+    pack,
+    dense,
+    dense_backward,
+    conv2d,
+    conv2d_backward,
+    conv2d_transpose,
+    conv2d_transpose_backward,
+    depthwise_conv2d,
+    depthwise_conv2d_backward,
+    max_pool2d,
+    max_pool2d_backward,
+    average_pool2d,
+    average_pool2d_backward,
+    global_max_pool_backward,
+    recurrent,
+    recurrent_backward,
+    moments,
+    batch_norm,
+    batch_norm_backward,
+    activate,
+    activate_backward,
+    dropout,
+    attention,
+    attention_backward,
+    layer_norm,
+    layer_norm_backward,
+    softmax,
+    gather_rows,
+    scatter_rows,
+    softmax_cross_entropy,
+    sigmoid_cross_entropy,
+    all_finite,
+    adam_update,
+    sgd_update,
+};
