@@ -3,33 +3,26 @@
 import argparse
 import dataclasses
 import json
-import math
 import sys
 from pathlib import Path
 
 import benchmarks
-from benchmarks import driver, machine, report
-from benchmarks.results import FRAMEWORKS, BenchmarkError
-from benchmarks.workloads import WORKLOADS
+from benchmarks import driver, options, report
+from benchmarks.frameworks import PEERS
+from benchmarks.results import BenchmarkError
+from benchmarks.workloads import GROUPS, WORKLOADS
 
 
 def parse_arguments() -> argparse.Namespace:
-    cores = machine.usable_cores()
-    parser = argparse.ArgumentParser(
-        prog="python -m benchmarks",
-        description=benchmarks.__doc__,
-        formatter_class=argparse.RawDescriptionHelpFormatter,
-    )
+    parser = options.parser("benchmarks", benchmarks.__doc__, rounds=6)
+    options.add_names(parser, "--workloads", [*GROUPS, *WORKLOADS])
+    options.add_names(parser, "--frameworks", ["dnn", *PEERS])
     add = parser.add_argument
-    for flag, names in (("--workloads", list(WORKLOADS)), ("--frameworks", list(FRAMEWORKS))):
-        text = f"any of {', '.join(names)} (default: all)"
-        add(flag, nargs="+", choices=names, default=names, metavar="NAME", help=text)
     add(
         "--device", choices=["cpu", "gpu"], default="cpu", help="on a GPU, PyTorch is the only peer"
     )
-    add("--rounds", type=int, default=6, help="runs of each pairing (default: %(default)s)")
-    add("--seconds", type=float, default=2.0, help="timed part of a run (default: %(default)s)")
-    add("--threads", type=int, default=cores, help="for every framework (default: %(default)s)")
+    text = "timed part of a run (default: %(default)s)"
+    add("--seconds", type=options.seconds, default=2.0, help=text)
     add("--kernels", choices=["avx2", "portable"], help="cap all at AVX2, or run dnn on NumPy")
     add("--json", type=Path, metavar="FILE", help="also save every run's measurements")
     arguments = parser.parse_args()
@@ -40,12 +33,6 @@ def parse_arguments() -> argparse.Namespace:
         ):
             parser.error("Keras is a peer only with --device cpu")
         arguments.frameworks = [name for name in arguments.frameworks if name != "keras"]
-    if arguments.rounds < 1:
-        parser.error(f"--rounds must be at least 1, got {arguments.rounds}")
-    if not 0 <= arguments.seconds < math.inf:
-        parser.error(f"--seconds must be finite and not negative, got {arguments.seconds}")
-    if not 1 <= arguments.threads <= cores:
-        parser.error(f"--threads must be from 1 to {cores} here, got {arguments.threads}")
     if arguments.json and (arguments.json.is_dir() or not arguments.json.parent.is_dir()):
         parser.error(f"--json must name a file in an existing folder, got {arguments.json}")
     return arguments
@@ -53,15 +40,17 @@ def parse_arguments() -> argparse.Namespace:
 
 def main() -> None:
     arguments = parse_arguments()
+    chosen = {name for word in arguments.workloads for name in GROUPS.get(word, [word])}
     try:
         results = driver.measure(
-            [name for name in WORKLOADS if name in arguments.workloads],
-            [name for name in FRAMEWORKS if name in arguments.frameworks],
+            [name for name in WORKLOADS if name in chosen],
+            options.contestants(arguments.frameworks, arguments.baseline),
             rounds=arguments.rounds,
             seconds=arguments.seconds,
             threads=arguments.threads,
             device=arguments.device,
             kernels=arguments.kernels,
+            baseline=arguments.baseline,
         )
     except BenchmarkError as error:
         sys.exit(f"error: {error}")

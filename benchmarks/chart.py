@@ -8,14 +8,26 @@ import matplotlib
 from matplotlib.figure import Figure
 
 from benchmarks.results import Results, Run
+from benchmarks.workloads import GROUPS
+
+_COLOURS = {"stacks": "#7fb2e0", "everyday": "#8fcfa8"}
+_LEGENDS = {"stacks": "Stacks of built-in layers", "everyday": "Everyday models"}
 
 
 def draw(results: Results) -> Figure:
-    names = results.workloads[::-1]
-    ratios = [results.ratio("step_seconds", x, results.faster_peer(x), "dnn") for x in names]
-    figure = Figure(figsize=(6.4, 2.6), layout="constrained")
+    speed_ups = results.speed_ups()
+    if not speed_ups:
+        raise ValueError("The chart needs results of dnn and of at least one peer.")
+    ratios = list(speed_ups.values())
+    figure = Figure(figsize=(6.4, 1.1 + 0.28 * len(ratios)), layout="constrained")
     axes = figure.subplots()
-    axes.barh(names, [ratio.median for ratio in ratios], 0.6, color="#7fb2e0")
+    for group, members in GROUPS.items():
+        if rows := [row for row, name in enumerate(speed_ups) if name in members]:
+            widths = [ratios[row].median for row in rows]
+            axes.barh(rows, widths, 0.6, color=_COLOURS[group], label=_LEGENDS[group])
+    axes.set_yticks(range(len(ratios)), list(speed_ups))
+    axes.set_ylim(len(ratios) - 0.4, -0.6)
+    figure.legend(loc="outside upper center", ncols=2, frameon=False)
     for row, ratio in enumerate(ratios):
         axes.plot([ratio.low, ratio.high], [row, row], color="#1f3b57", linewidth=1.2)
         axes.text(ratio.high + 0.05, row, f"{ratio.median:.2f} times", va="center")

@@ -1,4 +1,4 @@
-"""One framework's side of `benchmarks.duels`. Each line of input names a case and some seconds."""
+"""One side of `benchmarks.duels` or `variants`. A line of input names a case and some seconds."""
 
 import functools
 import json
@@ -11,8 +11,15 @@ from importlib import import_module
 from statistics import median
 from typing import Any
 
-from benchmarks import keras_models, machine, random_models
-from benchmarks.child import make_trainer, take_turn
+from benchmarks import (
+    frameworks,
+    keras_models,
+    length_models,
+    machine,
+    random_models,
+    variant_models,
+)
+from benchmarks.child import Trainer, lengths_trainer, make_trainer, take_turn
 from benchmarks.workloads import WORKLOADS
 
 LARGE_BATCH = 256
@@ -25,23 +32,32 @@ def prepare(framework: str, duel: str, case: str) -> _Turn:
     if duel in ("latency", "throughput"):
         x = WORKLOADS[case].make_data()[0][: 1 if duel == "latency" else LARGE_BATCH]
         return functools.partial(_time_calls, _predictor(framework, case), x)
+    if duel == "lengths":
+        trainer, batches = lengths_trainer(framework, case)
+        return functools.partial(_time_steps, trainer, batches, None, length_models.STEPS_PER_EPOCH)
+    if duel == "variants":
+        trainer = variant_models.trainer(frameworks.load(framework), case)
+        steps = variant_models.TABULAR.steps_per_epoch
+        return functools.partial(_time_steps, trainer, *variant_models.make_data(case), steps)
     if duel == "sweep":
         task: Any = random_models.plan(int(case))
-        model = random_models.in_torch(task) if framework == "torch" else _in_dnn(task)
+        model = _random_model(framework, task)
     else:
         task = WORKLOADS[case]
         model = _with_numpy_layer(framework, task)
     trainer, (x, y) = make_trainer(framework, model, task.batch_size), task.make_data()
-
-    def turn(seconds: float) -> dict[str, Any]:
-        epoch = median(take_turn(trainer, x, y, seconds)["epoch_seconds"])
-        return {"seconds": epoch * task.batch_size / len(x), "size": trainer.count_parameters()}
-
-    return turn
+    return functools.partial(_time_steps, trainer, x, y, len(x) // task.batch_size)
 
 
-def _in_dnn(plan: random_models.Plan) -> Any:
-    return random_models.in_dnn(import_module("dnn"), plan)
+def _time_steps(trainer: Trainer, x: Any, y: Any, steps: int, seconds: float) -> dict[str, Any]:
+    epoch = median(take_turn(trainer, x, y, seconds)["epoch_seconds"])
+    return {"seconds": epoch / steps, "size": trainer.count_parameters()}
+
+
+def _random_model(framework: str, plan: random_models.Plan) -> Any:
+    if framework == "torch":
+        return random_models.in_torch(plan)
+    return random_models.in_dnn(frameworks.load(framework), plan)
 
 
 def _predictor(framework: str, case: str) -> Callable[[Any], Any]:
@@ -50,8 +66,9 @@ def _predictor(framework: str, case: str) -> Callable[[Any], Any]:
         torch = import_module("torch")
         module = import_module("benchmarks.torch_models").build(WORKLOADS[case]).eval()
         return lambda x: module(torch.from_numpy(x)).numpy()
-    model = keras_models.build(import_module("dnn"), WORKLOADS[case])
-    if framework == "dnn":
+    dnn = frameworks.load("dnn" if framework == "onnx" else framework)
+    model = keras_models.build(dnn, WORKLOADS[case])
+    if framework != "onnx":
         return lambda x: model.predict(x, batch_size=LARGE_BATCH, verbose=0)
     runtime = import_module("onnxruntime")
     options = runtime.SessionOptions()
@@ -82,19 +99,10 @@ def _with_numpy_layer(framework: str, workload: Any) -> Any:
         nn = import_module("torch.nn")
         last = [place for place, part in enumerate(model) if isinstance(part, nn.ReLU)][-2]
         return model.insert(last + 1, nn.Softsign())
-    dnn = import_module("dnn")
-
-    class Softsign(dnn.Layer):
-        def forward_node(self, x: Any) -> Any:
-            self.scale = 1 / (1 + abs(x))
-            return x * self.scale
-
-        def backward_node(self, dy: Any) -> Any:
-            return dy * self.scale**2
-
+    dnn = frameworks.load(framework)
     stack = keras_models.build(dnn, workload).layers
     relus = [place for place, layer in enumerate(stack) if _ends_in_relu(dnn, layer)]
-    stack.insert(relus[-2] + 1, Softsign())
+    stack.insert(relus[-2] + 1, variant_models.softsign(dnn))
     return dnn.Sequential(stack)
 
 

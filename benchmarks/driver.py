@@ -2,6 +2,7 @@
 
 import compileall
 import json
+import os
 import platform
 import subprocess
 import sys
@@ -10,16 +11,35 @@ import time
 from contextlib import ExitStack
 from pathlib import Path
 from statistics import median
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import numpy as np
 
 from benchmarks import machine
+from benchmarks.frameworks import BASELINE_VARIABLE
 from benchmarks.results import BenchmarkError, Results, Run
 from benchmarks.workloads import WORKLOADS
 
 _ROOT = Path(__file__).resolve().parents[1]
 _TURN_SECONDS = 0.2
+# Long enough for the idle threads of the last contestant to stop spinning.
+_PAUSE_SECONDS = 0.05
+
+_Key = TypeVar("_Key")
+
+
+def prepare(
+    threads: int, baseline: Path | None, device: str = "cpu", kernels: str | None = None
+) -> None:
+    """Set the conditions of the processes that are started from now on."""
+    machine.confine(threads, device, kernels)
+    folders = [_ROOT / "dnn", _ROOT / "benchmarks"]
+    if baseline:
+        os.environ[BASELINE_VARIABLE] = str(baseline)
+        folders.append(baseline / "dnn")
+    # An install would have written the bytecode, as it has for the peers.
+    for folder in folders:
+        compileall.compile_dir(folder, quiet=1)
 
 
 def measure(
@@ -31,31 +51,27 @@ def measure(
     threads: int,
     device: str,
     kernels: str | None,
+    baseline: Path | None,
 ) -> Results:
     """Run the benchmark, with a line of progress on stderr for each run."""
-    machine.confine(threads, device, kernels)
-    _compile_dnn()
+    prepare(threads, baseline, device, kernels)
     results = Results(workloads, frameworks, rounds, seconds, threads, machine.cpu_model())
     results.software.update(python=platform.python_version(), numpy=np.__version__)
     for framework in frameworks:
-        results.software.update(_call_child("describe", framework))
+        results.software.update(call_child("describe", framework))
 
     for index in range(rounds):
-        results.sgemm_rates.append(_call_child("sgemm")["rate"])
+        results.sgemm_rates.append(call_child("sgemm")["rate"])
         for workload in workloads:
-            for run in _race(workload, rotated(frameworks, index), index, seconds):
+            able = [x for x in frameworks if x != "keras" or WORKLOADS[workload].runs_on_keras]
+            for run in _race(workload, rotated(able, index), index, seconds) if able else ():
                 results.add(run)
                 progress = f"round {index + 1}/{rounds}: {workload} on {run.framework}"
                 print(f"{progress}, {run.step_seconds * 1e3:.3f} ms a step", file=sys.stderr)
     return results
 
 
-def _compile_dnn() -> None:
-    """Write the bytecode that an install would, as it has for the peers."""
-    compileall.compile_dir(_ROOT / "dnn", quiet=1)
-
-
-def rotated(frameworks: list[str], index: int) -> list[str]:
+def rotated(frameworks: list[_Key], index: int) -> list[_Key]:
     """Return the order of round `index`, so that each framework takes each place in turn."""
     first = index % len(frameworks)
     return frameworks[first:] + frameworks[:first]
@@ -74,7 +90,7 @@ def _race(workload: str, frameworks: list[str], index: int, seconds: float) -> l
             launches[framework] = children[framework].read()["first_step_at"] - launched_at
         while not losses or min(map(sum, epochs.values())) < seconds:
             for framework, child in children.items():
-                turn = child.ask(str(_TURN_SECONDS))
+                turn = child.ask(str(min(_TURN_SECONDS, seconds)))
                 epochs[framework] += turn["epoch_seconds"]
                 losses[framework] = turn["loss"]
         return [
@@ -91,7 +107,25 @@ def _race(workload: str, frameworks: list[str], index: int, seconds: float) -> l
         ]
 
 
-def _call_child(*arguments: str) -> dict[str, Any]:
+def take_turns(
+    entries: dict[_Key, tuple["Child", str]], rounds: int, seconds: float
+) -> dict[_Key, list[float]]:
+    """Let each `contestant` time its case once in each round, and return the times."""
+    times: dict[_Key, list[float]] = {key: [] for key in entries}
+    sizes = {}
+    for index in range(rounds):
+        for key in rotated(list(entries), index):
+            child, case = entries[key]
+            time.sleep(_PAUSE_SECONDS)
+            turn = child.ask(f"{case} {seconds}")
+            times[key].append(turn["seconds"])
+            sizes[key] = turn["size"]
+        if len(set(sizes.values())) > 1:
+            raise BenchmarkError(f"Case {case} is not one model: its sizes are {sizes}.")
+    return times
+
+
+def call_child(*arguments: str) -> dict[str, Any]:
     with Child("child", *arguments) as child:
         return child.finish()
 

@@ -1,7 +1,8 @@
-"""Describe the processor, and give every framework the same part of it."""
+"""Describe the processor, give every framework the same part of it, and read a run's memory."""
 
 import os
 import platform
+import sys
 from pathlib import Path
 
 # XLA sizes its pool from NPROC or PJRT_NPROC; PyTorch and NumPy read the OpenMP and BLAS ones.
@@ -47,6 +48,28 @@ def confine(threads: int, device: str, kernels: str | None = None) -> None:
     # JAX also works on threads outside its pool, which only affinity holds back.
     if hasattr(os, "sched_setaffinity"):
         os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:threads])
+
+
+def peak_bytes() -> int:
+    """Return the highest resident size that this process has had."""
+    if sys.platform == "linux":
+        # ru_maxrss starts from the parent's peak, whereas VmHWM starts afresh at exec.
+        return _status_bytes("VmHWM")
+    import resource
+
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return peak if sys.platform == "darwin" else peak * 1024
+
+
+def resident_bytes() -> int:
+    """Return the resident size of this process, on Linux."""
+    return _status_bytes("VmRSS")
+
+
+def _status_bytes(field: str) -> int:
+    with open("/proc/self/status") as status:
+        line = next(line for line in status if line.startswith(f"{field}:"))
+    return int(line.split()[1]) * 1024
 
 
 def on_gpu() -> bool:

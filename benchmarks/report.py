@@ -1,11 +1,15 @@
 """Lay the results out as Markdown."""
 
 import math
-from collections.abc import Callable
 from statistics import geometric_mean, median
 
-from benchmarks.results import FRAMEWORKS, Measure, Results, Spread
-from benchmarks.workloads import WORKLOADS
+from benchmarks.frameworks import NAMES
+from benchmarks.results import Measure, Results, Spread
+from benchmarks.workloads import GROUPS, WORKLOADS
+
+_ABSENT = "-"
+# The cells of a table, by heading and then by workload.
+_Columns = dict[str, dict[str, str]]
 
 
 def render(results: Results) -> str:
@@ -17,7 +21,7 @@ def render(results: Results) -> str:
         "Share of the sgemm rate": _efficiency(results),
         "Conditions": _conditions(results),
     }
-    return "\n\n".join(f"### {title}\n\n{body}" for title, body in sections.items())
+    return "\n\n".join(f"### {title}\n\n{body}" for title, body in sections.items() if body)
 
 
 def significant(value: float) -> str:
@@ -27,45 +31,46 @@ def significant(value: float) -> str:
 
 
 def _speed(results: Results) -> str:
-    compared = "dnn" in results.frameworks and len(results.frameworks) > 1
+    over_peer, over_baseline = results.speed_ups(), results.speed_ups("baseline")
+    columns = _medians(results, "step_seconds", unit=1e-3)
+    if over_peer:
+        columns["Faster peer"] = {name: NAMES[results.faster_peer(name)] for name in over_peer}
+        columns["dnn's speed-up (min-max)"] = {x: spread(ratio) for x, ratio in over_peer.items()}
+    if over_baseline:
+        cells = {name: spread(ratio) for name, ratio in over_baseline.items()}
+        columns["Speed-up over the baseline (min-max)"] = cells
+    means = _means(over_peer, "the faster peer") + _means(over_baseline, "the baseline")
+    return "\n\n".join([_workload_table(results.workloads, columns), *means])
 
-    def cells(workload: str) -> list[str]:
-        row = _medians(results, "step_seconds", workload, unit=1e-3)
-        if compared:
-            peer = results.faster_peer(workload)
-            row += [FRAMEWORKS[peer], spread(results.ratio("step_seconds", workload, peer, "dnn"))]
-        return row
 
-    extra = ["Faster peer", "dnn's speed-up (min-max)"] if compared else []
-    text = _workload_table(results, extra, cells)
-    if compared and len(results.workloads) > 1:
-        peers = {workload: results.faster_peer(workload) for workload in results.workloads}
-        ratios = [results.ratio("step_seconds", *pair, "dnn").median for pair in peers.items()]
-        text += f"\n\nGeometric mean: {geometric_mean(ratios):.2f}x"
-    return text
+def _means(speed_ups: dict[str, Spread], rival: str) -> list[str]:
+    """Give the geometric mean of each group of workloads, if more than one of them ran."""
+    lines = []
+    for group, names in GROUPS.items():
+        ratios = [speed_ups[name].median for name in names if name in speed_ups]
+        if len(ratios) > 1:
+            title = f"Geometric mean against {rival}, {group} ({len(ratios)} of {len(names)})"
+            lines.append(f"{title}: {geometric_mean(ratios):.2f}x, lowest {min(ratios):.2f}x")
+    return lines
 
 
 def _cost(results: Results, measure: Measure, unit: float) -> str:
-    compared = {"dnn", "torch"} <= set(results.frameworks)
-
-    def cells(workload: str) -> list[str]:
-        row = _medians(results, measure, workload, unit)
-        if compared:
-            row.append(spread(results.ratio(measure, workload, "dnn", "torch")))
-        return row
-
-    return _workload_table(results, ["dnn / PyTorch (min-max)"] if compared else [], cells)
+    columns = _medians(results, measure, unit)
+    for other in ("torch", "baseline"):
+        if {"dnn", other} <= set(results.frameworks):
+            ratios = {x: spread(results.ratio(measure, x, "dnn", other)) for x in results.workloads}
+            columns[f"dnn / {NAMES[other]} (min-max)"] = ratios
+    return _workload_table(results.workloads, columns)
 
 
 def _efficiency(results: Results) -> str:
-    rate = median(results.sgemm_rates)
-
-    def cells(workload: str) -> list[str]:
-        flops = WORKLOADS[workload].flops
-        times = [results.median("step_seconds", workload, name) for name in results.frameworks]
-        return [*(f"{flops / time / rate:.1%}" for time in times), significant(flops / 1e6)]
-
-    return _workload_table(results, ["MFLOP per step"], cells)
+    flops = {name: WORKLOADS[name].flops for name in results.workloads if WORKLOADS[name].flops}
+    rate, columns = median(results.sgemm_rates), {}
+    for framework in results.frameworks:
+        times = {name: results.median("step_seconds", name, framework) for name in flops}
+        columns[NAMES[framework]] = {x: f"{flops[x] / times[x] / rate:.1%}" for x in flops}
+    columns["MFLOP per step"] = {name: significant(count / 1e6) for name, count in flops.items()}
+    return _workload_table(list(flops), columns) if flops else ""
 
 
 def _conditions(results: Results) -> str:
@@ -81,20 +86,25 @@ def _conditions(results: Results) -> str:
     return table(["Item", "Value"], [list(row) for row in rows.items()], align="---")
 
 
-def _medians(results: Results, measure: Measure, workload: str, unit: float) -> list[str]:
-    values = (results.median(measure, workload, framework) for framework in results.frameworks)
-    return [significant(value / unit) for value in values]
+def _medians(results: Results, measure: Measure, unit: float) -> _Columns:
+    """Make a column for each framework."""
+    return {
+        NAMES[framework]: {
+            workload: significant(results.median(measure, workload, framework) / unit)
+            for workload in results.workloads
+            if results.ran(workload, framework)
+        }
+        for framework in results.frameworks
+    }
 
 
 def spread(ratio: Spread) -> str:
     return f"{ratio.median:.2f}x ({ratio.low:.2f}-{ratio.high:.2f})"
 
 
-def _workload_table(results: Results, extra: list[str], cells: Callable[[str], list[str]]) -> str:
-    """Make a table with a column for each framework, then the `extra` columns."""
-    header = ["Workload", *(FRAMEWORKS[name] for name in results.frameworks), *extra]
-    rows = [[workload, *cells(workload)] for workload in results.workloads]
-    return table(header, rows, align="--:")
+def _workload_table(workloads: list[str], columns: _Columns) -> str:
+    rows = [[x, *(cells.get(x, _ABSENT) for cells in columns.values())] for x in workloads]
+    return table(["Workload", *columns], rows, align="--:")
 
 
 def table(header: list[str], rows: list[list[str]], align: str) -> str:

@@ -1,11 +1,12 @@
 """The measurements, their checks, and the statistics drawn from them."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from statistics import median
 from typing import Literal, NamedTuple
 
-FRAMEWORKS = {"dnn": "dnn", "torch": "PyTorch", "keras": "Keras"}
+from benchmarks.frameworks import PEERS
 
 Measure = Literal["step_seconds", "launch_seconds", "peak_bytes"]
 
@@ -32,6 +33,12 @@ class Spread(NamedTuple):
     median: float
     low: float
     high: float
+
+    @classmethod
+    def of_ratios(cls, tops: Iterable[float], bottoms: Iterable[float]) -> "Spread":
+        """Divide two series of measurements, round by round."""
+        ratios = [top / bottom for top, bottom in zip(tops, bottoms, strict=True)]
+        return cls(median(ratios), min(ratios), max(ratios))
 
 
 @dataclass
@@ -68,13 +75,25 @@ class Results:
         """Divide one framework's measure by another's, round by round."""
         tops = self._by_round(measure, workload, top)
         bottoms = self._by_round(measure, workload, bottom)
-        ratios = [value / bottoms[index] for index, value in tops.items()]
-        return Spread(median(ratios), min(ratios), max(ratios))
+        return Spread.of_ratios(tops.values(), (bottoms[index] for index in tops))
 
-    def faster_peer(self, workload: str) -> str:
-        """Return the framework, other than dnn, with the lowest median step time."""
-        peers = [framework for framework in self.frameworks if framework != "dnn"]
-        return min(peers, key=lambda peer: self.median("step_seconds", workload, peer))
+    def ran(self, workload: str, *frameworks: str) -> bool:
+        """Tell whether all these frameworks ran a workload."""
+        return all(self._by_round("step_seconds", workload, name) for name in frameworks)
+
+    def faster_peer(self, workload: str) -> str | None:
+        """Return the peer with the lowest median step time, if any ran. The baseline is no peer."""
+        peers = [peer for peer in PEERS if self.ran(workload, peer)]
+        return min(peers, key=lambda x: self.median("step_seconds", workload, x), default=None)
+
+    def speed_ups(self, rival: str | None = None) -> dict[str, Spread]:
+        """Return dnn's speed-up over `rival`, or over the faster peer, wherever both ran."""
+        rivals = {workload: rival or self.faster_peer(workload) for workload in self.workloads}
+        return {
+            workload: self.ratio("step_seconds", workload, other, "dnn")
+            for workload, other in rivals.items()
+            if other and self.ran(workload, "dnn", other)
+        }
 
     def _by_round(self, measure: Measure, workload: str, framework: str) -> dict[int, float]:
         return {

@@ -28,30 +28,30 @@ class Residual(nn.Module):
     def __init__(self, channels: int, filters: int, stride: int) -> None:
         super().__init__()
         self.body = nn.Sequential(
-            _conv_norm(channels, filters, 3, stride), _relu(), _conv_norm(filters, filters, 3)
+            conv_norm(channels, filters, 3, stride), relu(), conv_norm(filters, filters, 3)
         )
-        self.shortcut = nn.Identity() if stride == 1 else _conv_norm(channels, filters, 1, stride)
+        self.shortcut = nn.Identity() if stride == 1 else conv_norm(channels, filters, 1, stride)
 
     def forward(self, x: Tensor) -> Tensor:
         return self.body(x).add_(self.shortcut(x)).relu_()
 
 
-def _relu() -> nn.Module:
+def relu() -> nn.Module:
     return nn.ReLU(inplace=True)
 
 
-def _conv_norm(channels: int, filters: int, kernel: int, stride: int = 1) -> nn.Module:
+def conv_norm(channels: int, filters: int, kernel: int, stride: int = 1) -> nn.Module:
     conv = nn.Conv2d(channels, filters, kernel, stride, padding=kernel // 2, bias=False)
     return nn.Sequential(conv, nn.BatchNorm2d(filters))
 
 
-def _as_nchw() -> nn.Module:
+def as_nchw() -> nn.Module:
     """View a batch with PyTorch's order of axes; in memory the channels stay last."""
     return Apply(lambda x: x.permute(0, 3, 1, 2))
 
 
 def _perceptron(width: int, units: int) -> list[nn.Module]:
-    hidden = [nn.Linear(width, units), _relu(), nn.Linear(units, units), _relu()]
+    hidden = [nn.Linear(width, units), relu(), nn.Linear(units, units), relu()]
     return [*hidden, nn.Linear(units, CLASSES)]
 
 
@@ -65,19 +65,19 @@ def mlp() -> list[nn.Module]:
 
 def cnn() -> list[nn.Module]:
     return [
-        _as_nchw(),
+        as_nchw(),
         nn.Conv2d(1, 16, 3),
         nn.BatchNorm2d(16),
-        _relu(),
+        relu(),
         nn.MaxPool2d(2),
         nn.Conv2d(16, 32, 3),
         nn.BatchNorm2d(32),
-        _relu(),
+        relu(),
         # Flattening in memory order is a view, where nn.Flatten would copy.
         Apply(lambda x: x.permute(0, 2, 3, 1).flatten(1)),
         nn.Linear(11 * 11 * 32, 256),
         nn.BatchNorm1d(256),
-        _relu(),
+        relu(),
         nn.Dropout(0.5),
         nn.Linear(256, CLASSES),
     ]
@@ -93,9 +93,9 @@ def lstm() -> list[nn.Module]:
 
 def resnet() -> list[nn.Module]:
     return [
-        _as_nchw(),
-        _conv_norm(3, 16, 3),
-        _relu(),
+        as_nchw(),
+        conv_norm(3, 16, 3),
+        relu(),
         Residual(16, 16, stride=1),
         Residual(16, 32, stride=2),
         Residual(32, 64, stride=2),

@@ -1,17 +1,64 @@
 """The workloads: their data, and the arithmetic in one step."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
+
+from benchmarks import everyday_sizes as sizes
 
 SEED = 0
 CLASSES = 10
 VOCABULARY = 5000
 
+Data = tuple[np.ndarray, np.ndarray]
+# Draws the inputs, whose shape it is given, and their targets.
+Draw = Callable[[np.random.Generator, tuple[int, ...]], Data]
+
+
+def labelled_values(rng: np.random.Generator, shape: tuple[int, ...]) -> Data:
+    return rng.random(shape, np.float32), rng.integers(CLASSES, size=shape[0], dtype=np.int32)
+
+
+def labelled_tokens(rng: np.random.Generator, shape: tuple[int, ...]) -> Data:
+    x = rng.integers(VOCABULARY, size=shape, dtype=np.int32)
+    return x, rng.integers(CLASSES, size=len(x), dtype=np.int32)
+
+
+def next_tokens(vocabulary: int) -> Draw:
+    def draw(rng: np.random.Generator, shape: tuple[int, ...]) -> Data:
+        text = rng.integers(vocabulary, size=(shape[0], shape[1] + 1), dtype=np.int32)
+        return text[:, :-1].copy(), text[:, 1:].copy()
+
+    return draw
+
+
+def own_pixels(rng: np.random.Generator, shape: tuple[int, ...]) -> Data:
+    images = rng.random(shape, np.float32)
+    return images, images
+
+
+def labelled_pixels(rng: np.random.Generator, shape: tuple[int, ...]) -> Data:
+    images = rng.random(shape, np.float32)
+    return images, rng.integers(sizes.PIXEL_CLASSES, size=shape[:-1], dtype=np.int32)
+
+
+def ratings(rng: np.random.Generator, shape: tuple[int, ...]) -> Data:
+    pairs = rng.integers(sizes.CATALOGUE, size=shape, dtype=np.int32)
+    return pairs, rng.random((len(pairs), 1), np.float32)
+
+
+def burgers_points(rng: np.random.Generator, shape: tuple[int, ...]) -> Data:
+    """Draw points (x, t) in [-1, 1] by [0, 1], and as many (x, t, u) at its start and its walls."""
+    inside, edge = rng.uniform((-1, 0), (1, 1), (2, *shape)).astype(np.float32)
+    edge[::2, 1] = 0
+    edge[1::2, 0] = np.sign(edge[1::2, 0])
+    return inside, np.hstack([edge, -np.sin(np.pi * edge[:, :1])])
+
 
 @dataclass(frozen=True)
 class Workload:
-    """A training task, whose model has the same name in `keras_models` and `torch_models`."""
+    """A training task, whose model has the same name in the modules for dnn and PyTorch."""
 
     name: str
     input_shape: tuple[int, ...]
@@ -19,9 +66,13 @@ class Workload:
     # Enough to hide an epoch's fixed costs, few enough that the data is a small part of memory.
     steps_per_epoch: int
     # Multiply-adds per sample in the forward pass: those on the raw input, and all the others.
-    input_macs: int
-    hidden_macs: int
+    # They are counted for the stacks only.
+    input_macs: int = 0
+    hidden_macs: int = 0
     tokens: bool = False
+    draw: Draw = labelled_values
+    # Keras has no `grad` that works on every backend.
+    runs_on_keras: bool = True
 
     @property
     def flops(self) -> int:
@@ -32,15 +83,10 @@ class Workload:
         """
         return 2 * self.batch_size * (2 * self.input_macs + 3 * self.hidden_macs)
 
-    def make_data(self) -> tuple[np.ndarray, np.ndarray]:
-        """Return one epoch of random inputs (channels last) and labels, the same at every call."""
-        rng = np.random.default_rng(SEED)
+    def make_data(self) -> Data:
+        """Return one epoch of random inputs (channels last) and targets, the same at every call."""
         shape = (self.steps_per_epoch * self.batch_size, *self.input_shape)
-        if self.tokens:
-            x = rng.integers(VOCABULARY, size=shape, dtype=np.int32)
-        else:
-            x = rng.random(shape, dtype=np.float32)
-        return x, rng.integers(CLASSES, size=len(x), dtype=np.int32)
+        return self.draw(np.random.default_rng(SEED), shape)
 
 
 def conv_macs(side: int, kernel: int, channels: int, filters: int) -> int:
@@ -64,7 +110,7 @@ def encoder_macs(tokens: int, width: int, hidden: int) -> int:
     return tokens * (4 * width**2 + 2 * tokens * width + 2 * width * hidden)
 
 
-_ALL = (
+_STACKS = (
     Workload(
         "tabular",
         input_shape=(32,),
@@ -118,6 +164,25 @@ _ALL = (
         input_macs=0,
         hidden_macs=2 * encoder_macs(64, 128, 512) + 128 * CLASSES,
         tokens=True,
+        draw=labelled_tokens,
     ),
 )
-WORKLOADS = {workload.name: workload for workload in _ALL}
+_EVERYDAY = (
+    Workload("gpt", (sizes.CONTEXT,), 8, 4, tokens=True, draw=next_tokens(sizes.GPT_VOCABULARY)),
+    Workload(
+        "llama", (sizes.CONTEXT,), 8, 4, tokens=True, draw=next_tokens(sizes.LLAMA_VOCABULARY)
+    ),
+    Workload("vae", (28, 28, 1), 128, 8, draw=own_pixels),
+    Workload("unet", (64, 64, 3), 8, 8, draw=labelled_pixels),
+    Workload("mobilenet", (96, 96, 3), 16, 4),
+    Workload("recommender", (2,), 256, 32, tokens=True, draw=ratings),
+    Workload("textbook", (784,), 128, 48),
+    Workload("own_cell", (60, 16), 32, 48),
+    Workload("pinn", (2,), 512, 16, draw=burgers_points, runs_on_keras=False),
+    Workload("augmented", (32, 32, 3), 64, 16),
+)
+WORKLOADS = {workload.name: workload for workload in _STACKS + _EVERYDAY}
+GROUPS = {
+    "stacks": [workload.name for workload in _STACKS],
+    "everyday": [workload.name for workload in _EVERYDAY],
+}

@@ -5,6 +5,7 @@ import pytest
 from benchmarks.driver import rotated
 from benchmarks.report import render, significant
 from benchmarks.results import BenchmarkError, Results, Run
+from benchmarks.workloads import WORKLOADS
 
 # In three rounds. Keras wins one of them, but PyTorch has the lower median.
 STEP_MS = {"dnn": [1, 2, 4], "torch": [3, 10, 6], "keras": [8, 7, 9]}
@@ -93,12 +94,50 @@ def test_ratios_need_both_frameworks(frameworks, has_speed_up, has_costs):
     assert ("speed-up" in report, "dnn / PyTorch" in report) == (has_speed_up, has_costs)
 
 
-def test_the_geometric_mean():
+def add_workload(results, name, **step_seconds):
+    results.workloads.append(name)
+    for framework, seconds in step_seconds.items():
+        results.add(Run(name, framework, 0, seconds, 1.0, 1 << 20, 1000, 2.3))
+
+
+def test_each_group_has_its_geometric_mean():
     results = make_results(["dnn", "torch"])
-    results.workloads.append("cnn")
-    for run in list(results.runs):
-        results.add(replace(run, workload="cnn", step_seconds=1 if run.framework == "dnn" else 12))
-    assert "Geometric mean: 6.00x" in render(results)
+    add_workload(results, "cnn", dnn=1, torch=12)
+    add_workload(results, "gpt", dnn=1, torch=2)
+    add_workload(results, "vae", dnn=1, torch=8)
+    report = render(results)
+    assert "the faster peer, stacks (2 of 6): 6.00x, lowest 3.00x" in report
+    assert "the faster peer, everyday (2 of 10): 4.00x, lowest 2.00x" in report
+
+
+def test_a_workload_that_a_peer_cannot_run():
+    results = make_results()
+    add_workload(results, "pinn", dnn=0.001, torch=0.002)
+    speed, _, _ = rows(render(results), "pinn")
+    assert speed == "| pinn | 1.00 | 2.00 | - | PyTorch | 2.00x (2.00-2.00) |"
+    results = make_results(["dnn", "keras"])
+    add_workload(results, "pinn", dnn=0.001)
+    assert rows(render(results), "pinn")[0] == "| pinn | 1.00 | - | - | - |"
+
+
+def test_the_baseline_is_compared_but_is_no_peer():
+    results = Results([], ["dnn", "baseline", "torch"], 1, 2.0, 4, "Some CPU", sgemm_rates=[1e9])
+    add_workload(results, "gpt", dnn=0.002, baseline=0.001, torch=0.006)
+    speed, launch, _ = rows(render(results), "gpt")
+    assert speed == "| gpt | 2.00 | 1.00 | 6.00 | PyTorch | 3.00x (3.00-3.00) | 0.50x (0.50-0.50) |"
+    assert launch.count("1.00x") == 2
+
+
+def test_the_chart_has_a_bar_for_every_workload():
+    pytest.importorskip("matplotlib")
+    from benchmarks.chart import draw
+
+    results = Results([], ["dnn", "torch"], 1, 2.0, 4, "Some CPU")
+    for index, name in enumerate(WORKLOADS):
+        add_workload(results, name, dnn=1, torch=index + 1)
+    (axes,) = draw(results).axes
+    assert [label.get_text() for label in axes.get_yticklabels()] == list(WORKLOADS)
+    assert [bar.get_width() for bar in axes.patches] == list(range(1, 17))
 
 
 @pytest.mark.parametrize(

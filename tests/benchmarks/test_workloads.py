@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from benchmarks.workloads import WORKLOADS
+from benchmarks.workloads import GROUPS, WORKLOADS
 
 # From torch.utils.flop_counter, over a forward and a backward pass of the PyTorch models.
 COUNTED_BY_PYTORCH = {
@@ -14,16 +14,17 @@ COUNTED_BY_PYTORCH = {
 }
 
 
-@pytest.mark.parametrize("name", WORKLOADS)
+@pytest.mark.parametrize("name", GROUPS["stacks"])
 def test_flops_agree_with_pytorchs_counter(name):
     # The formula treats all time steps alike; PyTorch skips the gradient of the two initial states.
     skipped = 2 * (2 * 128 * 200 * 800) if name == "lstm" else 0
     assert WORKLOADS[name].flops == COUNTED_BY_PYTORCH[name] + skipped
 
 
-@pytest.mark.parametrize(("name", "dtype"), [("tabular", np.float32), ("transformer", np.int32)])
-def test_every_process_gets_the_same_whole_batches(name, dtype):
+@pytest.mark.parametrize("name", WORKLOADS)
+def test_every_process_gets_the_same_whole_batches(name):
     workload = WORKLOADS[name]
+    dtype = np.int32 if workload.tokens else np.float32
     x, y = workload.make_data()
     assert (x.dtype, x.shape[1:]) == (dtype, workload.input_shape)
     assert len(x) == len(y) == workload.batch_size * workload.steps_per_epoch
