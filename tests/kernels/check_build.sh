@@ -52,8 +52,8 @@ include=$("$python" -c "import sysconfig; print(sysconfig.get_path('include'))")
 flags+=(-std=c++17 -fPIC -pthread -ffp-contract=fast -fno-math-errno -fvisibility=hidden)
 cd "$copy"
 make -s -f - CXX="$compiler" CXXFLAGS="${flags[*]} -Wall -Wno-psabi -MMD -MP -I$include" <<'END'
-VPATH := dnn/runtime/cpu/source
-dnn/runtime/cpu/_cpu.abi3.so: $(notdir $(patsubst %.cpp,%.o,$(wildcard $(VPATH)/*.cpp)))
+VPATH := dnn/runtime/cpu/source dnn/runtime/cpu/source/program
+dnn/runtime/cpu/_cpu.abi3.so: $(notdir $(patsubst %.cpp,%.o,$(wildcard $(VPATH:=/*.cpp))))
 	$(CXX) $(CXXFLAGS) -shared $^ -o $@
 -include *.d
 END

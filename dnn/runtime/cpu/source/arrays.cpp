@@ -4,13 +4,8 @@
 #include <cstdint>
 #include <cstring>
 
-#include "buffers.h"
-
 namespace dnn {
 namespace {
-
-// Smaller results come from NumPy's allocator, which serves them without page faults.
-constexpr Index kMinRecycledFloats = 4096;
 
 PyObject *ndarray_type, *numpy_empty, *float32, *block_type;
 PyObject* error_types[4];
@@ -99,6 +94,19 @@ void prepare_arrays() {
   error_types[int(Error::index)] = PyExc_IndexError;
 }
 
+Object make_block(std::unique_ptr<Buffer> buffer, Index bytes) {
+  Object object = own(PyType_GenericAlloc(reinterpret_cast<PyTypeObject*>(block_type), 0));
+  Block* block = reinterpret_cast<Block*>(object.get());
+  block->buffer = buffer.release();
+  block->bytes = bytes;
+  return object;
+}
+
+Index block_bytes(PyObject* object) {
+  const bool is_block = reinterpret_cast<PyObject*>(Py_TYPE(object)) == block_type;
+  return is_block ? reinterpret_cast<Block*>(object)->bytes : -1;
+}
+
 Shape::Shape(const Index* sizes, int rank) : rank_(rank) { std::copy_n(sizes, rank, sizes_); }
 
 Index Shape::size() const {
@@ -175,7 +183,7 @@ Result::Result(const Shape& shape, bool needed) {
   if (!needed) return;
   size_ = shape.size();
   const Object sizes = tuple_from(shape);
-  if (size_ < kMinRecycledFloats) {
+  if (size_ < kMinRecycledBytes / Index(sizeof(float))) {
     array_ = own(PyObject_CallFunctionObjArgs(numpy_empty, sizes.get(), float32, nullptr));
     Py_buffer view;
     if (PyObject_GetBuffer(array_.get(), &view, PyBUF_WRITABLE) != 0) throw PythonError();
@@ -183,11 +191,9 @@ Result::Result(const Shape& shape, bool needed) {
     PyBuffer_Release(&view);
     return;
   }
-  const Object base = own(PyType_GenericAlloc(reinterpret_cast<PyTypeObject*>(block_type), 0));
-  Block* block = reinterpret_cast<Block*>(base.get());
-  block->buffer = new Buffer(size_);
-  block->bytes = size_ * Index(sizeof(float));
-  data_ = block->buffer->data();
+  auto buffer = std::make_unique<Buffer>(size_);
+  data_ = buffer->data();
+  const Object base = make_block(std::move(buffer), size_ * Index(sizeof(float)));
   array_ =
       own(PyObject_CallFunctionObjArgs(ndarray_type, sizes.get(), float32, base.get(), nullptr));
 }

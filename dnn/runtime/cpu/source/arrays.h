@@ -9,6 +9,7 @@
 #include <memory>
 #include <string>
 
+#include "buffers.h"
 #include "sizes.h"
 
 namespace dnn {
@@ -46,6 +47,15 @@ std::string describe(PyObject* object);
 
 // Looks up what this file needs from NumPy and dnn. Called once, on import.
 void prepare_arrays();
+
+// Smaller results come from NumPy's allocator, which serves them without page faults.
+constexpr Index kMinRecycledBytes = 16384;
+
+// An object that owns recycled memory, to be the base of the arrays on it.
+Object make_block(std::unique_ptr<Buffer> buffer, Index bytes);
+
+// The size of a result of `make_block`, or -1 for any other object.
+Index block_bytes(PyObject* object);
 
 class Shape {
  public:

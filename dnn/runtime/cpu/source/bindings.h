@@ -19,6 +19,7 @@ std::vector<Binding> checksum_bindings();
 std::vector<Binding> attention_bindings();
 std::vector<Binding> layer_bindings();
 std::vector<Binding> product_bindings();
+std::vector<Binding> program_bindings();
 std::vector<Binding> recurrent_bindings();
 std::vector<Binding> training_bindings();
 

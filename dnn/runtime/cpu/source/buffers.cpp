@@ -8,14 +8,6 @@
 #include <cstdlib>
 #include <mutex>
 
-// Lets AddressSanitizer see overruns and stale pointers inside recycled blocks.
-#if defined(__SANITIZE_ADDRESS__)
-#include <sanitizer/asan_interface.h>
-#else
-#define ASAN_POISON_MEMORY_REGION(data, bytes)
-#define ASAN_UNPOISON_MEMORY_REGION(data, bytes)
-#endif
-
 namespace dnn {
 namespace {
 

@@ -3,6 +3,14 @@
 
 #include "sizes.h"
 
+// Lets AddressSanitizer see overruns and stale pointers inside recycled blocks.
+#if defined(__SANITIZE_ADDRESS__)
+#include <sanitizer/asan_interface.h>
+#else
+#define ASAN_POISON_MEMORY_REGION(data, bytes)
+#define ASAN_UNPOISON_MEMORY_REGION(data, bytes)
+#endif
+
 namespace dnn {
 
 // Uninitialised floats, aligned to a cache line, that go back to the cache on destruction.

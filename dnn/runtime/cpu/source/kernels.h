@@ -14,6 +14,7 @@ namespace dnn {
 
 #include "../../formulas/choices.h"
 #include "recurrence.h"
+#include "tiles.h"
 
 // How a window slides along one axis of an image.
 struct Axis {
@@ -34,6 +35,27 @@ struct Sliding {
 
 struct DenseShape {
   Index batch, inputs, units;
+};
+
+// A batch of products, (rows, depth) by (depth, columns). The steps are in floats, and may be any.
+struct MatmulShape {
+  struct BatchAxis {
+    Index count, a_step, b_step;
+  };
+
+  std::vector<BatchAxis> batch;
+  Index rows, depth, columns;
+  Index a_steps[2], b_steps[2];
+
+  Index count() const {
+    Index count = 1;
+    for (const BatchAxis& axis : batch) count *= axis.count;
+    return count;
+  }
+
+  double work() const {
+    return count() * ((1 + kMultiplyAddWork * rows) * depth * columns + 0.5 * rows * columns);
+  }
 };
 
 struct ConvShape : Sliding {
@@ -189,6 +211,8 @@ struct Kernels {
   bool (*all_finite)(const std::vector<Slot>&, bool squared);
   void (*adam_update)(const std::vector<Slot>&, const Adam&);
   void (*sgd_update)(const std::vector<Slot>&, const Sgd&);
+  void (*matmul)(const MatmulShape&, const Affine&);
+  TileKernels tiles;
 };
 
 namespace baseline {

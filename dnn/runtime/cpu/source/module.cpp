@@ -4,6 +4,7 @@
 
 #include "bindings.h"
 #include "buffers.h"
+#include "numpy_api.h"
 
 namespace dnn {
 namespace {
@@ -95,6 +96,7 @@ PyObject* make_module() {
       PyModuleDef_HEAD_INIT, "dnn.runtime.cpu._cpu", "Fused float32 kernels for the CPU.", -1,
       nullptr, nullptr, nullptr, nullptr, nullptr};
   prepare_arrays();
+  numpy::prepare();
   Object module = own(PyModule_Create(&definition));
   add_functions(module.get(), {{"instruction_sets", 0, instruction_sets},
                                {"select", 1, select_variant},
@@ -104,6 +106,7 @@ PyObject* make_module() {
   add_functions(module.get(), attention_bindings());
   add_functions(module.get(), layer_bindings());
   add_functions(module.get(), product_bindings());
+  add_functions(module.get(), program_bindings());
   add_functions(module.get(), recurrent_bindings());
   add_functions(module.get(), training_bindings());
   return module.release();

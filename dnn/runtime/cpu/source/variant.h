@@ -9,6 +9,7 @@ namespace {
 #include "../../formulas/elementary.h"
 #include "../../formulas/activations.h"
 #include "../../formulas/cells.h"
+#include "../../formulas/functions.h"
 #include "../../formulas/losses.h"
 #include "../../formulas/random.h"
 #include "../../formulas/rows.h"
@@ -34,6 +35,11 @@ namespace {
 #include "simd/attention.h"
 #include "simd/cross_entropy.h"
 #include "simd/optimizers.h"
+#include "simd/map_loops.h"
+#include "simd/map_operations.h"
+#include "simd/map_folds.h"
+#include "simd/map_copies.h"
+#include "simd/batched.h"
 // clang-format on
 
 }  // namespace
@@ -74,4 +80,10 @@ const Kernels table = {
     all_finite,
     adam_update,
     sgd_update,
+    matmul,
+    {kOperations,
+     int(std::size(kOperations)),
+     {FloatFolder<Fold::sum>::folder(), FloatFolder<Fold::max>::folder(),
+      FloatFolder<Fold::min>::folder()},
+     copy_plane},
 };

@@ -8,11 +8,24 @@ bool owns_rows(const DenseShape& s, int threads) {
   return threads > 1 && s.inputs >= threads * std::max<Index>(s.batch, 128) && s.batch > 0;
 }
 
-void dense(const DenseShape& s, const Affine& p) {
-  const Matmul m{s.batch, s.inputs, s.units, {p.x, s.inputs, 1}, {p.kernel, s.units, 1},
-                 p.y,     p.bias,   p.activation, p.addend, p.packed};
+// x @ kernel
+void multiply_by_weights(const Matmul& m) {
   const int threads = threads_for_product(m);
-  !p.packed && owns_rows(s, threads) ? multiply_in_layers(m, threads) : multiply(m);
+  const bool layered = !m.packed && owns_rows({m.rows, m.depth, m.columns}, threads);
+  layered ? multiply_in_layers(m, threads) : multiply(m);
+}
+
+// transpose(x) @ dz
+void multiply_into_weights(const Matmul& m) {
+  const int threads = threads_for_product(m);
+  const bool deep = m.depth >= 2 * kDepthBlock * threads && m.rows * m.columns <= kResidentFloats;
+  if (deep) return multiply_in_layers(m, threads);
+  multiply(m, owns_rows({m.depth, m.rows, m.columns}, threads) ? threads : 1);
+}
+
+void dense(const DenseShape& s, const Affine& p) {
+  multiply_by_weights({s.batch, s.inputs, s.units, {p.x, s.inputs, 1}, {p.kernel, s.units, 1}, p.y,
+                       p.bias, p.activation, p.addend, p.packed});
 }
 
 void dense_backward(const DenseShape& s, const AffineBackward& p) {
@@ -20,9 +33,7 @@ void dense_backward(const DenseShape& s, const AffineBackward& p) {
   const Matrix dz{gradient.data(), s.units, 1};
   const Matrix back{p.kernel, 1, s.units};
   if (p.dx) multiply({s.batch, s.units, s.inputs, dz, back, p.dx, nullptr, {}, p.earlier});
-  if (!p.dkernel) return;
-  const Matmul m{s.inputs, s.batch, s.units, {p.x, 1, s.inputs}, dz, p.dkernel};
-  const int threads = threads_for_product(m);
-  const bool deep = s.batch >= 2 * kDepthBlock * threads && s.inputs * s.units <= kResidentFloats;
-  deep ? multiply_in_layers(m, threads) : multiply(m, owns_rows(s, threads) ? threads : 1);
+  if (p.dkernel) {
+    multiply_into_weights({s.inputs, s.batch, s.units, {p.x, 1, s.inputs}, dz, p.dkernel});
+  }
 }

@@ -135,14 +135,15 @@ Index layer_passes(Index depth, Index width) {
   return divide_up(depth, std::clamp(kStreamedFloats / width, kDepthBlock / 2, kDepthBlock));
 }
 
-// Writes activation(bias + the sum of the layers, in their order) to a table.
+// Writes activation(bias + addend + the sum of the layers, in their order) to a table.
 void add_layers(Table table, const float* layers, Index count, Index layer_step, const float* bias,
-                Activation activation, float* to) {
+                Activation activation, float* to, const float* addend = nullptr) {
   parallel_ranges(table.rows, 1, double(count) * table.size(), [&](Range rows) {
     specialised(activation, [&](auto chosen) {
       for (Index row = rows.begin; row < rows.end; ++row) {
         for_vectors({0, table.channels}, [=, start = row * table.channels](Index j, auto lanes) {
           Vector sum = bias ? load(bias + j, lanes) : Vector{};
+          if (addend) sum += load(addend + start + j, lanes);
           for (Index i = 0; i < count; ++i) sum += load(layers + i * layer_step + start + j, lanes);
           stream(to + start + j, activated(sum, chosen()), lanes);
         });
@@ -177,5 +178,6 @@ void multiply_in_layers(const Matmul& m, int threads) {
       multiply_blocks(part, {0, m.rows}, columns, lookahead);
     }
   });
-  add_layers({m.rows, m.columns}, layers.data(), threads, size, m.bias, m.activation, m.c);
+  add_layers({m.rows, m.columns}, layers.data(), threads, size, m.bias, m.activation, m.c,
+             m.addend);
 }

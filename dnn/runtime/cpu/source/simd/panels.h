@@ -8,7 +8,6 @@ constexpr Index kPanelWidth = kTileVectors * kLanes;
 // A block of panels this large stays in the second-level cache while rows stream past it.
 constexpr Index kPanelBlockFloats = 32768;
 
-// One of the steps is 1.
 struct Matrix {
   const float* data;
   Index row_step, column_step;
@@ -38,6 +37,22 @@ PackedShape packed_shape(Index columns) {
 Panels packed_panels(const float* data, Index rows, Index columns) {
   const Index width = packed_shape(columns).width;
   return {data, columns, width, rows * width};
+}
+
+// Transposes 4 x 4 floats.
+DNN_INLINE void transpose_square(const float* from, Index from_step, float* to, Index to_step) {
+  typedef float Quad __attribute__((vector_size(16), aligned(4)));
+  Quad q[4];
+  DNN_UNROLL for (int i = 0; i < 4; ++i) std::memcpy(q + i, from + i * from_step, sizeof(Quad));
+  // Interleaving the two halves twice is a transposition.
+  DNN_UNROLL for (int round = 0; round < 2; ++round) {
+    const Quad a = q[0], b = q[1], c = q[2], d = q[3];
+    q[0] = Quad{a[0], c[0], a[1], c[1]};
+    q[1] = Quad{a[2], c[2], a[3], c[3]};
+    q[2] = Quad{b[0], d[0], b[1], d[1]};
+    q[3] = Quad{b[2], d[2], b[3], d[3]};
+  }
+  DNN_UNROLL for (int i = 0; i < 4; ++i) std::memcpy(to + i * to_step, q + i, sizeof(Quad));
 }
 
 // Memory in which each panel is contiguous, and padded with zeros to whole vectors.
@@ -73,8 +88,6 @@ class PackedPanels {
   }
 
  private:
-  typedef float Quad __attribute__((vector_size(16), aligned(4)));
-
   void copy_rows(Range rows, Matrix source) const {
     const Index panel_step = panel_step_;
     for (Index row = 0; row < rows.size(); ++row) {
@@ -91,7 +104,8 @@ class PackedPanels {
   }
 
   static void transpose(Matrix source, Index rows, Index columns, float* to, Index step) {
-    const Index whole_rows = rows / 4 * 4, whole_columns = columns / 4 * 4;
+    const Index whole_rows = source.row_step == 1 ? rows / 4 * 4 : 0;
+    const Index whole_columns = columns / 4 * 4;
     for (Index j = 0; j < whole_columns; j += 4) {
       for (Index i = 0; i < whole_rows; i += 4) {
         transpose_square(source.from(i, j).data, source.column_step, to + i * step + j, step);
@@ -102,21 +116,6 @@ class PackedPanels {
         to[i * step + j] = *source.from(i, j).data;
       }
     }
-  }
-
-  static DNN_INLINE void transpose_square(const float* from, Index from_step, float* to,
-                                          Index to_step) {
-    Quad q[4];
-    DNN_UNROLL for (int i = 0; i < 4; ++i) std::memcpy(q + i, from + i * from_step, sizeof(Quad));
-    // Interleaving the two halves twice is a transposition.
-    DNN_UNROLL for (int round = 0; round < 2; ++round) {
-      const Quad a = q[0], b = q[1], c = q[2], d = q[3];
-      q[0] = Quad{a[0], c[0], a[1], c[1]};
-      q[1] = Quad{a[2], c[2], a[3], c[3]};
-      q[2] = Quad{b[0], d[0], b[1], d[1]};
-      q[3] = Quad{b[2], d[2], b[3], d[3]};
-    }
-    DNN_UNROLL for (int i = 0; i < 4; ++i) std::memcpy(to + i * to_step, q + i, sizeof(Quad));
   }
 
   float* data_;

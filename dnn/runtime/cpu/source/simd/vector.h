@@ -4,6 +4,7 @@
 #define DNN_INLINE inline __attribute__((always_inline))
 #define DNN_FORMULA DNN_INLINE
 #define DNN_UNROLL _Pragma("GCC unroll 16")
+#define DNN_NO_UNROLL _Pragma("GCC unroll 1")
 
 typedef float Vector __attribute__((vector_size(kLanes * 4)));
 typedef std::uint32_t Bits __attribute__((vector_size(kLanes * 4)));
@@ -33,6 +34,13 @@ DNN_INLINE float sum_lanes(Vector x) {
   float sum = 0;
   DNN_UNROLL for (int lane = 0; lane < kLanes; ++lane) sum += x[lane];
   return sum;
+}
+
+DNN_INLINE bool any_lane(Mask mask) {
+  std::uint64_t words[kLanes / 2], any = 0;
+  std::memcpy(words, &mask, sizeof mask);
+  DNN_UNROLL for (int i = 0; i < kLanes / 2; ++i) any |= words[i];
+  return any != 0;
 }
 
 // A lane count that is known, at compile time, to be kLanes.

@@ -1,0 +1,57 @@
+// The contract between the interpreter of maps and its loops over one tile. A map is a fused
+// elementwise program, and a tile is a part of it that fits the first-level cache.
+#pragma once
+
+enum class Type { float32, float64, int32, int64, boolean, uint8, other };
+
+// A boolean of NumPy's. Unlike `bool`, it may hold any byte.
+enum class Boolean : std::uint8_t {};
+
+// An operation may read and write up to the next multiple of this many elements, so it has no tail.
+constexpr Index kBlock = 32;
+
+struct Step;
+
+// `values` holds the address of this tile of each value.
+using StepFunction = void (*)(const Step&, char* const* values, Index count);
+
+struct Operation {
+  const char* name;
+  Type operand, result;  // `operand` is the type of the last one
+  int arity;
+  float work;  // for each element
+  StepFunction function;
+};
+
+struct Step {
+  // Null if the operation is the instruction set's own, where it is number `vectorized`.
+  StepFunction function;
+  int vectorized;
+  int result, operands[3];
+  // Applied to an operand's index: all ones, or zero if it is one block of equal elements.
+  Index masks[3];
+  Activation activation;
+  double slope;  // the activation's, unrounded
+};
+
+enum class Fold { sum, max, min };
+
+// Each folds a contiguous table into totals. A total has the table's type, except that float32 is
+// summed in float64.
+struct Folder {
+  using Function = void (*)(char* totals, const char* table, Index rows, Index columns);
+
+  Function each_row, each_column;
+};
+
+// One loop of a copy. The steps are in bytes.
+struct CopyLoop {
+  Index count, to_step, from_step;
+};
+
+struct TileKernels {
+  const Operation* operations;  // in the same order for every instruction set
+  int operation_count;
+  Folder float_folders[3];  // in the order of Fold
+  void (*copy_plane)(char* to, const char* from, int width, CopyLoop outer, CopyLoop inner);
+};
