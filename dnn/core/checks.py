@@ -149,7 +149,7 @@ class Watch:
                 with xumo.Device.of(attributes[name]) as device:
                     choices = attributes[name], device.put(old)
                     attributes[name] = device.xm.where(device.put(clear), *choices)
-            elif name != "version":
+            elif name not in ("_version", "_exposed"):
                 self._host_writes.append((len(self._checks), entry))
 
     def read(self) -> None:

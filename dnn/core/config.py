@@ -9,6 +9,7 @@ from typing import Any, Self
 from dnn.core import foreign
 from dnn.core.errors import DNNTypeError
 from dnn.core.members import is_dnns
+from dnn.core.revision import Tracked
 
 _NAMED = (inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY)
 _signature = functools.lru_cache(256)(inspect.signature)
@@ -29,7 +30,7 @@ class UnnamedArgumentsError(DNNTypeError):
         self.owner = owner
 
 
-class Configurable:
+class Configurable(Tracked):
     """An object that remembers how it was constructed."""
 
     _recorded: _Recorded

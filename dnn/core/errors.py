@@ -7,6 +7,7 @@ import sys
 import warnings
 from types import FrameType
 
+from dnn.core import journal
 from dnn.xumo.errors import DeviceError as DeviceError
 from dnn.xumo.errors import DNNError as DNNError
 
@@ -41,9 +42,31 @@ class DNNWarning(UserWarning):
 
 def warn(message: str) -> None:
     """Issue a `DNNWarning` that points at the nearest line outside dnn."""
+    journal.disturb()
+    warnings.warn(message, DNNWarning, stacklevel=_users_frame()[1])
+
+
+def users_line() -> str | None:
+    """Return the file and the line outside dnn that is running, for a message."""
+    frame = _users_frame()[0]
+    return frame and f"{frame.f_code.co_filename}:{frame.f_lineno}"
+
+
+def _users_frame() -> tuple[FrameType | None, int]:
     level = 1
-    frame: FrameType | None = sys._getframe()
-    while frame and frame.f_globals.get("__name__", "").partition(".")[0] == "dnn":
+    frame: FrameType | None = sys._getframe(1)
+    while frame and frame.f_globals.get("__name__", "").partition(".")[0] in ("dnn", "contextlib"):
         frame = frame.f_back
         level += 1
-    warnings.warn(message, DNNWarning, stacklevel=level)
+    return frame, level
+
+
+def sign(error: Exception, label: str) -> None:
+    """Make an error say which layer it came from: the innermost one."""
+    if getattr(error, "_signed", False):
+        return
+    error._signed = True  # type: ignore[attr-defined]
+    if not isinstance(error, DNNError):
+        error.add_note(f"Raised in {label}.")
+    elif str(label) not in str(error):
+        error.args = (f"{label}: {error}",)

@@ -2,15 +2,49 @@
 
 A training step runs in a `Transaction`, so that it takes effect whole or not at all. Shape
 inference and replays run in one that is always undone.
+
+Writes and checks that have only been recorded are `Deferred`. A transaction runs them when it
+begins and when it ends, and drops them if it is undone.
 """
 
+import itertools
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, Protocol
 
 Entry = tuple[dict[str, Any], str, Any]
 """An object's attributes, the name of one, and its value before a write."""
+
+
+class Deferred(Protocol):
+    def flush(self, final: bool = False) -> None: ...
+
+    def abandon(self) -> None: ...
+
+
+class Clock:
+    """Gives weights their versions. None is reused, so one that was undone cannot come back.
+
+    Attributes:
+        now: Changes whenever any weight does.
+    """
+
+    def __init__(self) -> None:
+        self._versions = itertools.count(1)
+        self.now = 0
+
+    def tick(self) -> int:
+        self.now = version = next(self._versions)
+        return version
+
+    def ticks(self, count: int) -> list[int]:
+        versions = list(itertools.islice(self._versions, count))
+        self.tick()
+        return versions
+
+
+clock = Clock()
 
 
 class _Log(threading.local):
@@ -18,6 +52,8 @@ class _Log(threading.local):
     entries: list[Entry] | None = None
     # How many entries have left the front of that list by being committed.
     committed = 0
+    deferred: Deferred | None = None
+    disturbances = 0
 
 
 _log = _Log()
@@ -26,10 +62,38 @@ _log = _Log()
 def write(owner: Any, attribute: str, value: Any) -> None:
     """Set an attribute in a way that the open transactions, if any, can undo."""
     attributes = owner.__dict__
+    _log.disturbances += 1
     entries = _log.entries
     if entries is not None:
         entries.append((attributes, attribute, attributes[attribute]))
     attributes[attribute] = value
+
+
+def is_open() -> bool:
+    return _log.entries is not None
+
+
+def defer(work: Deferred) -> None:
+    _log.deferred = work
+
+
+def release(work: Deferred) -> None:
+    if _log.deferred is work:
+        _log.deferred = None
+
+
+def disturb() -> None:
+    """Note an effect that is no op, so that the running call is never skipped."""
+    _log.disturbances += 1
+
+
+def disturbances() -> int:
+    return _log.disturbances
+
+
+def overlook(since: int) -> None:
+    """Forget the disturbances after an earlier count of them."""
+    _log.disturbances = since
 
 
 def commit() -> None:
@@ -52,6 +116,8 @@ def take_earliest() -> list[Entry]:
 def undo(entries: Sequence[Entry]) -> None:
     for attributes, attribute, value in reversed(entries):
         attributes[attribute] = value
+    if entries:
+        clock.tick()
 
 
 class Transaction:
@@ -61,6 +127,8 @@ class Transaction:
         self._keep = keep
 
     def __enter__(self) -> None:
+        if _log.deferred is not None:
+            _log.deferred.flush()
         entries = _log.entries
         self._outermost = entries is None
         if entries is None:
@@ -69,17 +137,31 @@ class Transaction:
         self._start = _log.committed + len(entries)
 
     def __exit__(self, error_type: type[BaseException] | None, *_: object) -> None:
-        if error_type is not None or not self._keep:
-            start = max(self._start - _log.committed, 0)
-            undo(self._entries[start:])
-            del self._entries[start:]
-        if self._outermost:
-            _log.entries = None
+        stands = False
+        try:
+            if error_type is None and self._keep:
+                if _log.deferred is not None:
+                    _log.deferred.flush(self._outermost)
+                stands = True
+        finally:
+            if not stands:
+                self._undo()
+            if self._outermost:
+                _log.entries = None
+
+    def _undo(self) -> None:
+        if _log.deferred is not None:
+            _log.deferred.abandon()
+        start = max(self._start - _log.committed, 0)
+        undo(self._entries[start:])
+        del self._entries[start:]
 
 
 @contextmanager
 def suspended() -> Iterator[None]:
     """Let the block's writes stand whatever happens to the open transactions."""
+    if _log.deferred is not None:
+        _log.deferred.flush()
     outer = _log.entries, _log.committed
     _log.entries = None
     try:

@@ -43,6 +43,7 @@ class SeedGenerator(Configurable):
 
 def unseeded_key() -> int:
     """Return the key of a draw that has neither a seed nor a model's stream."""
+    journal.disturb()
     # One seed has 31 bits, and would come up twice in some 50,000 draws.
     return _taped(lambda: key_for(new_seed(), new_seed()))
 

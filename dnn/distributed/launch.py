@@ -10,9 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from dnn.core import communicator, extras, seeds
+from dnn.core import communicator, extras, revision, seeds
 from dnn.core.errors import DNNError
-from dnn.graph import Param
 from dnn.runtime.kernels import blas, dispatch, threads
 from dnn.xumo.device import prefer_card
 
@@ -66,7 +65,7 @@ def _join(mpi: Any) -> None:
     seeds._seed_source.setstate(own)
     random.setstate(plain)
     np.random.set_state(numpy)
-    Param._revision += 1  # A plan made before now may have fused a synchronised layer.
+    revision.advance()  # A plan made before now may have fused a synchronised layer.
 
 
 def _leave_in_child() -> None:

@@ -7,6 +7,7 @@ import numpy as np
 
 from dnn import xumo
 from dnn.callbacks.callback import Logs, plain_logs
+from dnn.core import revision
 from dnn.distributed.buckets import weighted_sums
 from dnn.distributed.shard import StepShard
 from dnn.graph import Param
@@ -41,7 +42,7 @@ class Merger:
         if self._first_step:  # It may have made some of the state.
             self._first_step = False
             self._find_counters()
-            if not self._built or self._revision != Param._revision:
+            if not self._built or self._revision != revision.current:
                 self._find_weights()
         versions = self._versions
         changed = [i for i, w in enumerate(self._statistics) if w.version != versions.get(w)]
@@ -63,7 +64,7 @@ class Merger:
 
     def _find_weights(self) -> None:
         layers = [self._model, *self._model._take_census().sublayers]
-        self._built, self._revision = all(layer.built for layer in layers), Param._revision
+        self._built, self._revision = all(layer.built for layer in layers), revision.current
         self.weights = list(dict.fromkeys(w for layer in layers for w in layer._own_weights()))
         self._statistics = [weight for weight in self.weights if not weight._created_trainable]
         self._learnt = [w for w in self.weights if w._created_trainable and self._own_training]

@@ -1,5 +1,6 @@
 """Tensors, the Links between them, and the backward pass."""
 
+from dnn.graph import operation  # noqa: F401  (It installs `Tensor.detach`.)
 from dnn.graph.context import enable_grad, no_grad
 from dnn.graph.debugging import debug_nans
 from dnn.graph.gradients import grad

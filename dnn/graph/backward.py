@@ -4,9 +4,8 @@ import itertools
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from operator import attrgetter
 
-import numpy as np
-
 from dnn import xumo
+from dnn.core import journal
 from dnn.core.errors import NonFiniteError
 from dnn.graph import debugging
 from dnn.graph.context import context, overriding
@@ -41,7 +40,8 @@ def backpropagate(
     steps = _plan(links, targets, lambda x: edge(x) in kept)
     del links  # So that each can be freed once it is passed.
     grads: dict[Hashable, Tensor] = {}
-    recording, context.recording = context.recording, create_graph
+    outer = context.recording, context.differentiating
+    context.recording, context.differentiating = create_graph, True
     try:
         for y, dy in seeds:
             _add(grads, edge(y), dy)
@@ -51,7 +51,7 @@ def backpropagate(
             if free:
                 link._free()
     finally:
-        context.recording = recording
+        context.recording, context.differentiating = outer
     return grads
 
 
@@ -72,8 +72,12 @@ def _reachable(outputs: Iterable[Tensor], floor: int) -> list[Link]:
     """Return the Links behind `outputs`, earliest first."""
     found: set[Link] = set()
     stack = list(outputs)
+    tape = context.tape()
     while stack:
-        link = stack.pop().link
+        x = stack.pop()
+        link = x.link
+        if link is not None and (tape is None or x._tape is not tape):
+            journal.disturb()  # The steps on the tape do not show what lies behind this one.
         if link is not None and link not in found and link._serial > floor:
             link._check_not_freed()
             found.add(link)
@@ -127,9 +131,9 @@ def pull_back(
     link: Link, dys: Sequence[Tensor | None], needs: tuple[bool, ...]
 ) -> Sequence[Tensor | None]:
     """Return the gradients of a Link's inputs, given those of its outputs."""
-    if type(link.outputs[0]) is np.ndarray:
+    if not xumo.gpu_in_use():
         return _pull_back(link, dys, needs)
-    with xumo.Device.of(link.outputs[0]):
+    with link._device:
         return _pull_back(link, dys, needs)
 
 

@@ -2,7 +2,7 @@
 
 import inspect
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ContextDecorator, contextmanager
 from typing import TYPE_CHECKING, Any, NamedTuple
 from weakref import WeakKeyDictionary
@@ -16,9 +16,22 @@ if TYPE_CHECKING:
     from dnn.graph.tensor import Tensor
 
 
+def no_tape() -> None:
+    """Stands for a weak reference whose object is gone."""
+
+
 class Context(threading.local):
     recording = True
     """Whether operations record Links."""
+
+    tape: Callable[[], Any] = staticmethod(no_tape)
+    """A weak reference to the `Tape` that this thread is recording on."""
+
+    differentiating = False
+    """Whether a backward pass is running."""
+
+    plan_observer: Any = None
+    """What notes the `origin` of each step and is given each program to `replay`, for `explain`."""
 
     training: bool | None = None
     """The `training` of the enclosing layer call."""
@@ -31,9 +44,6 @@ class Context(threading.local):
 
     lenient = False
     """Whether conversions to NumPy are harmless, because the gradient is given by hand."""
-
-    fusing = False
-    """Whether a built-in step is running the model, so that layers may share a Link."""
 
     debugging = False
     """Whether each node's results are checked for NaN and infinity."""

@@ -1,8 +1,8 @@
 """The debug mode, which finds where NaN or infinity first appears."""
 
 import math
-from collections.abc import Iterable, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 from dnn import xumo
@@ -11,13 +11,17 @@ from dnn.graph.context import context, overriding
 from dnn.xumo import Array
 
 
-def debug_nans() -> AbstractContextManager[None]:
+@contextmanager
+def debug_nans() -> Iterator[None]:
     """In this block and thread, raise at the first node to give NaN or infinity, in either pass.
 
-    An infinity that a node only hands on, such as that of a masked logit, is allowed. Every
-    result is inspected and no layers are fused together, so it is slow.
+    An infinity that a node only hands on, such as that of a masked logit, is allowed. Every op
+    runs by itself, at once, and its result is inspected, so it is slow.
     """
-    return overriding(debugging=True)
+    if (tape := context.tape()) is not None:
+        tape.flush()
+    with overriding(debugging=True):
+        yield
 
 
 def locate(label: str) -> str:

@@ -4,13 +4,17 @@ from collections.abc import Sequence
 from typing import Any
 
 from dnn import xumo
-from dnn.core import tree
+from dnn.core import journal, tree
 from dnn.core.errors import DNNShapeError, DNNTypeError, DNNValueError, GraphError
+from dnn.core.revision import Tracked
 from dnn.graph.backward import backpropagate, between
 from dnn.graph.context import context, overriding
 from dnn.graph.link import edge
-from dnn.graph.tensor import Tensor, TensorLike, as_array, wrap
+from dnn.graph.skipping import skip
+from dnn.graph.tensor import Tensor, TensorLike, borrow, wrap
 from dnn.graph.transfer import move
+
+_Seeds = Sequence[tuple[Tensor, Tensor | None]]
 
 
 def grad(
@@ -44,14 +48,56 @@ def grad(
     dys = _one_each("grad_outputs", grad_outputs, outputs)
     starts = zip(xs, _one_each("grad_inputs", grad_inputs, inputs), strict=True)
     with overriding(recording=create_graph):
-        seeds = [(y, seed_for(y, dy)) for y, dy in zip(ys, dys, strict=True)]
+        seeds = [
+            (y, None if dy is None else seed_for(y, dy)) for y, dy in zip(ys, dys, strict=True)
+        ]
         seeds += [(x, seed_for(x, start)) for x, start in starts if start is not None]
     stored = [*xs, *between(ys, xs), *ys] if retain_grad else xs
-    grads = backpropagate(seeds, xs, create_graph=create_graph, retained=stored)
+    grads = gradients(seeds, xs, stored if retain_grad else None, create_graph)
     if set_grad or retain_grad:
-        for tensor in stored:
-            tensor.grad = grads.get(edge(tensor))
-    return [grads.get(edge(x)) for x in xs]
+        for tensor, gradient in zip(stored, grads, strict=True):
+            tensor.grad = gradient
+    return grads[: len(xs)]
+
+
+class _BackwardPass(Tracked):
+    """Owns the traces of the backward passes. The steps on a tape determine the whole of one."""
+
+    _follows_links = True
+
+    def run(
+        self, seeds: _Seeds, wanted: Any, retained: Any, create_graph: bool, free: bool
+    ) -> list[Any]:
+        given = [(y, seed_for(y, None) if dy is None else dy) for y, dy in seeds]
+        grads = backpropagate(
+            given, wanted, create_graph=create_graph, free=free, retained=retained
+        )
+        if wanted is None:
+            return [(leaf, total) for leaf, total in grads.items() if isinstance(leaf, Tensor)]
+        return [grads.get(edge(x)) for x in retained or wanted]
+
+
+_BACKWARD_PASS = _BackwardPass()
+
+
+def gradients(
+    seeds: _Seeds,
+    wanted: list[Tensor] | None,
+    retained: list[Tensor] | None = None,
+    create_graph: bool = False,
+    free: bool = False,
+) -> list[Any]:
+    """Return the gradients of `retained`, or else of `wanted`, or else each leaf with its own.
+
+    A seed is an output and the gradient with respect to it, or None for ones.
+    """
+    tape = context.tape()
+    if tape is not None and tape.time != journal.clock.now:
+        tape.refresh()
+    arguments = seeds, wanted, retained, create_graph, free
+    if tape is not None and tape.regular and seeds and seeds[0][0]._tape is tape:
+        return skip(_BACKWARD_PASS, _BackwardPass.run, *arguments)
+    return _BACKWARD_PASS.run(*arguments)
 
 
 def accumulate_into_leaves(
@@ -64,15 +110,11 @@ def accumulate_into_leaves(
             "weight or a `Tensor(..., requires_grad=True)`, outside `no_grad`."
         )
     with overriding(recording=create_graph):
-        grads = backpropagate(
-            [(output, seed_for(output, gradient))],
-            create_graph=create_graph,
-            free=not (retain_graph or create_graph),
-        )
-        for leaf, total in grads.items():
-            if isinstance(leaf, Tensor):
-                # Never `total` itself, which other leaves or the caller may hold too.
-                leaf.grad = total + (0 if leaf.grad is None else leaf.grad)
+        seeds = [(output, None if gradient is None else seed_for(output, gradient))]
+        free = not (retain_graph or create_graph)
+        for leaf, total in gradients(seeds, None, None, create_graph, free):
+            # Never `total` itself, which other leaves or the caller may hold too.
+            leaf.grad = total + (0 if leaf.grad is None else leaf.grad)
 
 
 def float_tensors(owner: str, name: str, tensors: Any) -> list[Tensor]:
@@ -112,11 +154,13 @@ def _holds_one_array(values: Sequence[Any]) -> bool:
 
 def seed_for(output: Tensor, gradient: TensorLike) -> Tensor:
     """Return a user's gradient for `output` as a Tensor like it; ones for None."""
-    with xumo.Device.of(output.data) as device:
+    with xumo.Device.of(output) as device:
         if gradient is None:
             return wrap(device.xm.ones(output.shape, output.dtype))
-    if not (isinstance(gradient, Tensor) and context.recording):
-        gradient = wrap(as_array(gradient, output.dtype))
+    if not isinstance(gradient, Tensor):
+        gradient = borrow(gradient, output.dtype)
+    elif not context.recording:
+        gradient = gradient.detach()
     seed: Tensor = move(gradient, device).astype(output.dtype)
     if seed.shape != output.shape:
         raise DNNShapeError(

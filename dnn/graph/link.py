@@ -5,17 +5,20 @@ import operator
 from collections.abc import Callable, Hashable, Sequence
 from typing import TYPE_CHECKING, Any
 
+from dnn import xumo
 from dnn.core.errors import GraphError
 from dnn.graph import debugging
 from dnn.graph.context import context
-from dnn.graph.param import Param
 from dnn.graph.tensor import Tensor, own, wrap
+from dnn.ir.op import INPUT
+from dnn.ir.steps import Step
 from dnn.xumo import Array
 
 if TYPE_CHECKING:
     from dnn.graph.node import LayerNode
 
-_serials = itertools.count()
+# Far enough apart for all the Links of a tape to fit between two.
+_serials = itertools.count(step=2**32)
 
 
 class Link:
@@ -53,8 +56,8 @@ class Link:
         self.options = options
         self.num_outputs = len(outputs)
         # Grows with every Link, so that sorting by it is a topological order.
-        self._serial = next(_serials)
-        self._versions = [(x, x.version) for x in inputs if isinstance(x, Param)]
+        self._serial = next_serial()
+        self._versions: list[tuple[Any, int]] = [(x, x._version) for x in inputs if x._is_weight]
         self._label = debugging.locate(layer_node.label) if context.debugging else ""
 
     @property
@@ -66,13 +69,17 @@ class Link:
     def label(self) -> str:
         return self._label or getattr(self.layer_node, "label", "")
 
+    @property
+    def _device(self) -> xumo.Device:
+        return xumo.Device.of(self.outputs[0])
+
     def _output(self, index: int = 0) -> Tensor:
         """Return an output as a Tensor that is attached to this Link."""
         tensor = wrap(self.outputs[index])
-        if tensor.data.dtype.kind == "f":
-            tensor.link = self
+        if tensor.dtype.kind == "f":
+            tensor._link = self
             tensor.index = index
-            tensor.requires_grad = True
+            tensor._requires_grad = True
         else:
             tensor._maker = self.label
         return tensor
@@ -112,6 +119,39 @@ class Link:
         return f"<Link of {self.label}>"
 
 
+class RecordedLink(Link):
+    """The Link of a step on a tape. Its arrays are computed only if `outputs` is read."""
+
+    __slots__ = ("_step", "_tape")
+
+    _device = xumo.Device("cpu")
+
+    def __init__(self, tape: Any, step: Step, serial: int) -> None:
+        index = tape.index
+        self._tape, self._step, self._serial = tape, step, serial
+        self.num_outputs, self._label, self._versions = len(step.types), step.op.label, []  # type: ignore[attr-defined]
+        if step.slot in index.freed:
+            self.layer_node, self.inputs, self.options = None, (), {}
+            return
+        self.layer_node, self.options = step.op, step.options  # type: ignore[assignment]
+        self.inputs = [tape.tensor_at(slot) for slot in step.inputs]
+        for x, slot in zip(self.inputs, step.inputs, strict=True):
+            if x._is_weight and (maker := index.steps[slot]).op is INPUT:
+                self._versions.append((x, tape.versions[maker.input_count - 1]))
+
+    @property
+    def outputs(self) -> Sequence[Array]:  # type: ignore[override]
+        return [self._output(i).data for i in range(self.num_outputs) if self.layer_node]
+
+    def _output(self, index: int = 0) -> Tensor:
+        tensor: Tensor = self._tape.tensor_at(self._step.slot + index)
+        return tensor
+
+    def _free(self) -> None:
+        self.layer_node, self.inputs, self.options = None, (), {}
+        self._tape.free(self._step)
+
+
 def record(
     node: "LayerNode", inputs: Sequence[Tensor], outputs: Sequence[Array], options: dict[str, Any]
 ) -> list[Tensor]:
@@ -130,9 +170,9 @@ def record(
                     return [link._output()]
                 return [link._output(index) for index in range(len(outputs))]
     tensors = [wrap(y) for y in outputs]
-    if inputs and inputs[0]._borrowed:
+    if inputs and (inputs[0]._borrowed or inputs[0]._shares_memory):
         for tensor in tensors:
-            tensor._borrowed = tensor.data.base is not None  # It may be a view.
+            tensor._borrowed = tensor._array.base is not None  # It may be a view.
     return tensors
 
 
@@ -144,4 +184,7 @@ def edge(tensor: Tensor) -> Hashable:
 
 def next_serial() -> int:
     """Return a number above the serial of every existing Link, and below all later ones."""
-    return next(_serials)
+    serial = next(_serials)
+    if (tape := context.tape()) is not None:
+        tape.mark(serial)
+    return serial

@@ -87,7 +87,7 @@ class GradManager:
         state = self._targets.setdefault(edge(target), _Target(target))
         self._running.append(target)
         try:
-            with overriding(recording=self.create_graph):
+            with overriding(recording=self.create_graph, differentiating=True):
                 return tree.map_structure(lambda x: self._grad(state, x), wrt)
         finally:
             self._running.pop()

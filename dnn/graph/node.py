@@ -1,12 +1,13 @@
 """`LayerNode`: a forward and a backward method on raw arrays."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, Self
 
 import numpy as np
 
 from dnn import xumo
-from dnn.core import tree
+from dnn.core import journal, tree
 from dnn.core.errors import DNNShapeError, DNNTypeError, GraphError
 from dnn.core.seeds import KeyTape
 from dnn.graph.backward import backpropagate
@@ -64,6 +65,7 @@ class LayerNode:
 
     def _pull_back(self, link: Link, dys: Gradients, needs: tuple[bool, ...]) -> Gradients:
         """Return the gradients of the inputs of `link` from those of its outputs."""
+        journal.disturb()
         if context.recording:
             return self._pull_back_by_replay(link, dys, needs)
         self.needs_grad = needs
@@ -87,7 +89,7 @@ class LayerNode:
                 f"its {len(needs)} arguments{weights}, but returned {len(dxs)}."
             )
         return [
-            None if dx is None else self._checked_gradient(position, dx, x.data, needed)
+            None if dx is None else self._checked_gradient(position, dx, x, needed)
             for position, (dx, x, needed) in enumerate(zip(dxs, link.inputs, needs, strict=True))
         ]
 
@@ -98,6 +100,7 @@ class LayerNode:
 
     def _apply(self, inputs: Sequence[Tensor], options: dict[str, Any]) -> Any:
         """Run `forward_node` on this very object, which must be a copy made for the call."""
+        journal.disturb()
         recording = context.recording
         self.needs_grad = tuple([recording and x.requires_grad for x in inputs])
         if True in self.needs_grad:
@@ -122,7 +125,7 @@ class LayerNode:
             f"{type(value).__name__}.{hint}"
         )
 
-    def _checked_gradient(self, position: int, dx: Any, x: Array, needed: bool) -> Tensor | None:
+    def _checked_gradient(self, position: int, dx: Any, x: Tensor, needed: bool) -> Tensor | None:
         if not needed:
             if x.dtype.kind != "f":
                 raise DNNTypeError(
@@ -142,6 +145,11 @@ class LayerNode:
     def _has_definition(self) -> bool:
         return hasattr(self, "call")
 
+    @contextmanager
+    def _replaying(self) -> Iterator[None]:
+        with dry_run(), KeyTape(self._keys):
+            yield
+
     def _replay(self, inputs: Sequence[Tensor], options: dict[str, Any]) -> Any:
         """Compute what `forward_node` did once more, through `call`."""
         return self.call(*inputs, **options)
@@ -156,30 +164,17 @@ class LayerNode:
             )
         # Each input gets an edge of its own, and the inner pass stops there: an input may be
         # given twice, or depend on another.
+        from dnn.graph.operation import alias  # It needs this class.
+
         count = len(link.inputs) - self._num_weights
         sources = [*map(alias, link.inputs[:count]), *link.inputs[count:]]
         floor = next_serial()
-        with dry_run(), KeyTape(self._keys):
+        with self._replaying():
             ys = tree.flatten(self._replay(sources[:count], link.options))
         grads = backpropagate(
-            [(y, dy) for y, dy in zip(ys, dys, strict=True) if dy is not None],
+            [(y, dy) for y, dy in zip(ys, dys, strict=False) if dy is not None],
             [x for x, needed in zip(sources, needs, strict=True) if needed],
             create_graph=True,
             floor=floor,
         )
         return [grads.pop(edge(x), None) for x in sources]
-
-
-class _Identity(LayerNode):
-    def _pull_back(self, link: Link, dys: Gradients, needs: tuple[bool, ...]) -> Gradients:
-        return dys
-
-
-_IDENTITY = _Identity()
-
-
-def alias(x: Tensor) -> Tensor:
-    """Return another Tensor with the values, gradient path, mask and logits of `x`."""
-    (y,) = record(_IDENTITY, (x,), (x.data,), {})
-    y.mask, y._logits = x.mask, x._logits
-    return y

@@ -1,34 +1,23 @@
 """`Param`: a weight, whose every change is counted."""
 
-import itertools
 import operator
-import os
-import sys
-import threading
-from collections.abc import Callable, Sequence
-from typing import Any, ClassVar, Self
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from dnn import xumo
-from dnn.core import absent, catalogue, checks, journal
+from dnn.core import absent, catalogue, checks, journal, revision
 from dnn.core.dtypes import FLOATX, as_dtype
 from dnn.core.errors import DNNShapeError, DNNValueError
 from dnn.core.names import Name
-from dnn.graph.tensor import Tensor, TensorLike, as_array
+from dnn.graph.context import context, no_grad
+from dnn.graph.flushing import UPDATING
+from dnn.graph.tape import flush, tape_for
+from dnn.graph.tensor import Tensor, TensorLike, as_array, borrow, traces, wrap
 from dnn.xumo import Array
-
-# Never reused, so a version that a transaction undid cannot come back with other values.
-_versions = itertools.count(1)
-
-UPDATING = threading.RLock()
-"""Held during an update in place, when the versions are ahead of the values, and by whoever makes
-a copy that is keyed on versions."""
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(
-        before=UPDATING.acquire, after_in_parent=UPDATING.release, after_in_child=UPDATING.release
-    )
 
 
 def _augmented(operation: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
@@ -51,13 +40,15 @@ class Param(Tensor):
         initializer: The first value, an initializer's name, or a function of `shape` and `dtype`.
 
     Attributes:
-        version: Changes with every write, so that backward can refuse a stale graph.
         learning_rate_multiplier: Optimizers multiply their rate by this, for this weight.
     """
 
-    # Changes whenever any layer's weight is created, moved, frozen or unfrozen, and whenever a
-    # setting changes in a layer that a block has been planned from.
-    _revision: ClassVar[int] = 0
+    _is_weight = True
+    # Whether anybody else may hold the array. If not, a plan overwrites it with the next value.
+    _exposed = True
+    # What `Tracked` has, which a Tensor could not afford.
+    _watched = False
+    _unrelated = frozenset({"grad", "_derived", "_array"})
 
     initializer: Callable[..., Any] | None = None
     regularizer: Callable[[Tensor], Tensor] | None = None
@@ -93,11 +84,46 @@ class Param(Tensor):
             dtype = FLOATX
         with xumo.Device.of(array) if xumo.on_gpu(array) else xumo.Device.current() as device:
             dtype = array.dtype if dtype is None else as_dtype(dtype)
-            vars(self)["data"] = device.xm.array(array, dtype=dtype, order="C")
-        self.version = next(_versions)
-        self._created_trainable = self.requires_grad = bool(trainable) and self.dtype.kind == "f"
+            vars(self)["_array"] = device.xm.array(array, dtype=dtype, order="C")
+        self._version = journal.clock.tick()
+        self._created_trainable = self._requires_grad = bool(trainable) and self.dtype.kind == "f"
         if self._created_trainable:
-            Param._revision += 1
+            revision.advance()
+
+    @property
+    def data(self) -> Array:
+        """The raw array, which dnn will never write to. Assigning to it is `assign`."""
+        self._catch_up()
+        with UPDATING:
+            self.__dict__["_exposed"] = True
+            return self._array
+
+    @data.setter
+    def data(self, value: TensorLike) -> None:
+        self.assign(value)
+
+    @property
+    def version(self) -> int:
+        """Changes with every write, so that backward can refuse a stale graph."""
+        if self._has_pending_write():
+            flush()
+        return self._version
+
+    @cached_property
+    def _derived(self) -> dict[Any, Any]:
+        """What plans have computed from this weight, such as a packed copy."""
+        return {}
+
+    def _has_pending_write(self) -> bool:
+        tape = context.tape()
+        return tape is not None and id(self) in tape.written
+
+    def _catch_up(self) -> None:
+        """Make `_array` the current value, for Python to read."""
+        if self._has_pending_write():
+            flush()
+        if traces:
+            self._tell_trace()
 
     @property
     def trainable(self) -> bool:
@@ -106,7 +132,6 @@ class Param(Tensor):
     @trainable.setter
     def trainable(self, value: bool) -> None:
         self.requires_grad = bool(value) and self.dtype.kind == "f"
-        Param._revision += 1
 
     @property
     def path(self) -> str:
@@ -119,10 +144,27 @@ class Param(Tensor):
 
     def assign(self, value: TensorLike) -> Self:
         """Replace the values with a copy of `value`, which must have the same shape."""
+        if isinstance(value, Tensor) and self._is_recorded(value):
+            with no_grad():
+                new = value.astype(self.dtype)
+            self._check_shape(new.shape)
+            if (tape := tape_for((self, new))) is not None:
+                tape.write(self, new)
+                return self
+        elif not isinstance(value, Tensor) and self._is_recorded(self):
+            return self.assign(wrap(np.array(self._checked(value))))
         array = self._checked(value)
-        with xumo.Device.of(self.data) as device:
-            self._adopt(device.xm.array(device.put(array), order="C"))
+        with xumo.Device.of(self) as device:
+            self._adopt(device.xm.array(device.put(array), order="C"), exposed=False)
         return self
+
+    def _is_recorded(self, value: Tensor) -> bool:
+        """Tell whether assigning `value` has to wait for the tape."""
+        tape = context.tape()
+        if tape is None or type(self._array) is not np.ndarray:
+            return False
+        waits = tape.trace is not None or id(self) in tape.written or id(value) in tape.written
+        return waits or value._tape is tape
 
     def assign_add(self, value: TensorLike) -> Self:
         """Add `value`, which may broadcast, to the values. No gradient is recorded."""
@@ -133,40 +175,54 @@ class Param(Tensor):
         return self._combine(operator.sub, value)
 
     def _combine(self, function: Callable[[Array, Array], Array], value: TensorLike) -> Self:
-        with xumo.Device.of(self.data) as device:
+        if not isinstance(value, Tensor):
             array = as_array(value, self.dtype)
             # A number from the host goes to a GPU as an argument, with no copy.
-            change = (
-                array[()] if type(array) is np.ndarray and not array.ndim else device.put(array)
+            value = (
+                wrap(array[()]) if type(array) is np.ndarray and not array.ndim else borrow(array)
             )
-            return self.assign(function(self.data, change))
+        with no_grad():
+            return self.assign(function(self, value.astype(self.dtype)))
 
     def _checked(self, value: TensorLike) -> Array:
         """Return `value` as an array that `assign` will accept, or raise."""
         array = as_array(value, self.dtype)
-        if array.shape != self.data.shape:
-            raise DNNShapeError(
-                f"Weight {self.path!r} has shape {self.shape}, but got a value of shape "
-                f"{array.shape}."
-            )
+        self._check_shape(array.shape)
         return array
 
-    def _adopt(self, array: Array) -> None:
+    def _check_shape(self, shape: tuple[int, ...]) -> None:
+        if shape != self.shape:
+            raise DNNShapeError(
+                f"Weight {self.path!r} has shape {self.shape}, but got a value of shape {shape}."
+            )
+
+    def _adopt(self, array: Array, *, exposed: bool = True) -> None:
         """Like `assign`, for a fresh contiguous array of the right shape and type: no copy."""
-        journal.write(self, "data", array)
-        journal.write(self, "version", next(_versions))
+        if self._has_pending_write():
+            flush()
+        # An array that the journal brings back may be held by whoever read it in between.
+        self.__dict__["_exposed"] = True
+        journal.write(self, "_exposed", exposed)
+        journal.write(self, "_array", array)
+        journal.write(self, "_version", journal.clock.tick())
 
     def numpy(self) -> NDArray[Any]:
         checks.read()  # A callback must not see weights without the error that stopped them.
-        return super().numpy().copy()
+        self._check_conversion()
+        self._catch_up()
+        with UPDATING:
+            return xumo.to_cpu(self._array).copy()
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if name == "data":
-            self.assign(value)
-        else:
-            if name == "requires_grad" and "version" in vars(self) and value != self.requires_grad:
-                Param._revision += 1
-            object.__setattr__(self, name, value)
+        settings = ("requires_grad", "regularizer", "constraint", "learning_rate_multiplier")
+        changes = name in settings and getattr(self, name) is not value
+        object.__setattr__(self, name, value)
+        if changes or (name == "name" and self._watched):
+            revision.advance()
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        vars(self).update(_version=journal.clock.tick(), _exposed=True)
 
     __iadd__ = _augmented(operator.add)
     __isub__ = _augmented(operator.sub)
@@ -178,27 +234,3 @@ class Param(Tensor):
 
     def __repr__(self) -> str:
         return f"<Param {self.path} shape={self.shape} dtype={self.dtype}>"
-
-
-def open_for_update(params: Sequence[Param]) -> list[Array]:
-    """Count a write to each, and return their arrays for an optimizer to update in place.
-
-    If a graph, a view or the user still holds an array, they keep the old values.
-    """
-    arrays, version = [*map(_data_of, params)], next(_versions)
-    on_cpu = type(arrays[0]) is np.ndarray
-    if max(map(sys.getrefcount, arrays)) > _UNSHARED or (
-        on_cpu and not all(map(_writable, arrays))
-    ):
-        for place, count in enumerate([*map(sys.getrefcount, arrays)]):
-            if count > _UNSHARED or (on_cpu and not _writable(arrays[place])):
-                arrays[place] = params[place].__dict__["data"] = arrays[place].copy()
-    for param in params:
-        param.__dict__["version"] = version
-    return arrays
-
-
-_data_of, _writable = operator.attrgetter("data"), operator.attrgetter("flags.writeable")
-# Measured, because what the call itself adds differs between Python versions.
-_SAMPLE = {"data": np.zeros(1)}
-_UNSHARED = max(map(sys.getrefcount, [_SAMPLE["data"]]))

@@ -4,36 +4,37 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from dnn.graph.context import context, overriding
-from dnn.graph.link import Link, record
-from dnn.graph.node import Gradients, LayerNode
+from dnn.graph.link import Link
+from dnn.graph.node import Gradients
+from dnn.graph.operation import Identity
 from dnn.graph.tensor import Tensor
 
 
-def shortcut(value: Tensor, long_way: Callable[..., Any], skipped: Tensor, other: Tensor) -> Tensor:
-    """Return `value`, which is `long_way(skipped, other)` computed from the logits of `skipped`.
+def shortcut(
+    value: Tensor, long_way: Callable[..., Any], skipped: Tensor, other: Tensor, *settings: Any
+) -> Any:
+    """Return `value`: `long_way(skipped, other, *settings)`, computed from the logits of `skipped`.
 
     Backward takes the long way if the gradient of `skipped` is asked for, hooked or cut.
+    `long_way` is part of the key of a plan, so it must not be made anew for each call.
     """
     if not (context.recording and skipped.requires_grad):
         return value
-    return record(_Shortcut(long_way), (value, skipped, other), (value.data,), {})[0]
+    return _SHORTCUT(value, skipped, other, long_way=long_way, settings=settings)
 
 
-class _Shortcut(LayerNode):
-    def __init__(self, long_way: Callable[..., Any]) -> None:
-        self._long_way = long_way
-
+class _Shortcut(Identity):
     @property
     def label(self) -> str:
         return "cross-entropy"
 
     def _routes(self, link: Link, watched: Callable[[Tensor], bool]) -> Sequence[bool]:
         x = link.inputs[1]
-        # Between the activation and the loss there may be reshapes and moves, which keep `logits`.
-        while x.link is not None and x.link.inputs and not watched(x):
-            x = x.link.inputs[0]
-            if x._logits is None:
+        # Between the activation and the loss there may be reshapes and moves.
+        while (earlier := x.link) is not None and earlier.inputs and not watched(x):
+            if getattr(earlier.layer_node, "name", None) in ("softmax", "sigmoid"):
                 return True, False, False
+            x = earlier.inputs[0]
         return False, True, True
 
     def _pull_back(self, link: Link, dys: Gradients, needs: tuple[bool, ...]) -> Gradients:
@@ -48,4 +49,7 @@ class _Shortcut(LayerNode):
         return True
 
     def _replay(self, inputs: Sequence[Tensor], options: dict[str, Any]) -> Any:
-        return self._long_way(*inputs[1:])
+        return options["long_way"](*inputs[1:], *options["settings"])
+
+
+_SHORTCUT = _Shortcut("shortcut")

@@ -75,6 +75,8 @@ class RememberedLink:
 class SymbolicTensor(Operand):
     """What `Input` returns, and what layers and operations return when they are given one."""
 
+    _unrelated = frozenset({"link"})
+
     def __init__(self, spec: Spec, link: SymbolicLink, index: int) -> None:
         self._spec = spec
         self.link = link

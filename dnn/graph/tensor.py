@@ -1,7 +1,7 @@
-"""`Tensor`: an array together with the Link that made it."""
+"""`Tensor`: an array, or the promise of one, together with the Link that made it."""
 
-from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any, TypeAlias
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,6 +13,7 @@ from dnn.core.errors import DNNShapeError, DNNTypeError, GraphError
 from dnn.graph.context import context
 from dnn.graph.operand import Operand
 from dnn.graph.strings import as_strings
+from dnn.ir.types import ArrayType
 from dnn.xumo import Array
 from dnn.xumo.tracing import tracer, tracers
 
@@ -23,6 +24,10 @@ TensorLike: TypeAlias = Any
 """A Tensor, a symbolic tensor, an array, a number or nested lists of numbers."""
 
 
+traces: set[Any] = set()
+"""The calls that are being traced, in any thread. Hot paths test first that it is not empty."""
+
+
 class Tensor(Operand):
     """An array whose history can be differentiated. Treat its data as read-only.
 
@@ -30,16 +35,19 @@ class Tensor(Operand):
     from the host go to the current device, except for an array of strings, which stays there.
 
     Attributes:
-        data: The raw array.
-        link: The Link that made this tensor; None for a leaf.
         index: Which output of `link` this is.
         grad: The gradient that `backward` has summed so far, or None.
         mask: Which positions are not padding, or None.
     """
 
-    data: Array
-    requires_grad = False
-    link: "Link | None" = None
+    # None until the `_tape` that has recorded it in `_slot`, with `_type`, has computed it.
+    _array: Array = None
+    _tape: Any = None
+    _slot: int
+    _type: ArrayType
+    _requires_grad = False
+    # For a tensor that was computed at once. A tape makes the Links of its own on demand.
+    _link: "Link | None" = None
     index = 0
     grad: "Tensor | None" = None
     mask: "Tensor | None" = None
@@ -47,38 +55,114 @@ class Tensor(Operand):
     _maker = ""
     # Whether `data` is the memory of an array that a user passed in, and may go on to change.
     _borrowed = False
+    # The same for `Tensor(array)`, which goes on following the array.
+    _shares_memory = False
+    # As in `Param`.
+    _is_weight = _exposed = False
+    _version = 0
+    # Installed by `graph.operation`.
+    _detached: ClassVar[Callable[["Tensor"], "Tensor"]]
     # For the output of softmax or sigmoid, that function's name, axis and input.
     _logits: "tuple[str, int | None, Tensor] | None" = None
 
     def __init__(self, data: TensorLike, requires_grad: bool = False) -> None:
-        self.data = as_data(data) if isinstance(data, np.ndarray) else as_array(data)
+        array = as_data(data) if isinstance(data, np.ndarray) else as_array(data)
         if isinstance(data, Tensor):
             data._check_conversion()
-        elif not xumo.on_gpu(self.data) and not self.data.dtype.hasobject:
-            self.data = xumo.Device.current().put(self.data)
+        elif not xumo.on_gpu(array) and not array.dtype.hasobject:
+            array = xumo.Device.current().put(array)
+        self._array = array
+        if isinstance(array, np.ndarray) and (array is data or array.base is not None):
+            self._shares_memory = True
         if requires_grad and arguments.flag(self, "requires_grad", requires_grad):
             if self.data.dtype.kind != "f":
                 raise DNNTypeError(
                     f"Only a float tensor can require a gradient, but got {self.data.dtype}. "
                     "Write 1.0 for 1, or cast the array."
                 )
-            self.requires_grad = True
+            self._requires_grad = True
+
+    @property
+    def data(self) -> Array:
+        """The raw array. Reading it runs the ops that have only been recorded so far."""
+        array = self._array
+        if array is None:
+            array = self._tape.read(self)
+        if traces:
+            self._tell_trace()
+        return array
+
+    @data.setter
+    def data(self, array: Array) -> None:
+        self._leave_tape()
+        self._array = array
+
+    @property
+    def requires_grad(self) -> bool:
+        """Whether gradients flow to this tensor."""
+        return self._requires_grad
+
+    @requires_grad.setter
+    def requires_grad(self, value: bool) -> None:
+        if value != self._requires_grad:
+            self._leave_tape()
+            if not self._requires_grad and self._tape is not None:
+                self._tape = None
+            self._requires_grad = value
+
+    @property
+    def link(self) -> "Link | None":
+        """The Link that made this tensor; None for a leaf."""
+        if self._tape is None or not self._requires_grad:
+            return self._link
+        return self._tape.link_of(self._slot)  # type: ignore[no-any-return]
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return self.data.shape  # type: ignore[no-any-return]
+        array = self._array
+        return self._type[0] if array is None else array.shape
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        return self.data.dtype  # type: ignore[no-any-return]
+        array = self._array
+        return self._type[1] if array is None else array.dtype
 
     @property
     def ndim(self) -> int:
-        return self.data.ndim  # type: ignore[no-any-return]
+        array = self._array
+        return len(self._type[0]) if array is None else array.ndim
 
     @property
     def size(self) -> int:
-        return self.data.size  # type: ignore[no-any-return]
+        array = self._array
+        return self._type.size if array is None else array.size
+
+    @property
+    def _array_type(self) -> ArrayType:
+        array = self._array
+        return self._type if array is None else ArrayType(array.shape, array.dtype)
+
+    def _tell_trace(self) -> None:
+        tape = context.tape()
+        if tape is not None and tape.trace is not None:
+            tape.trace.saw_values(self)
+
+    def _leave_tape(self) -> None:
+        """Run what has been recorded with this tensor, before something about it changes."""
+        tape = context.tape()
+        if tape is not None and (self._tape is tape or id(self) in tape.slots):
+            tape.flush()
+        if self._array is None:
+            self._tape.read(self)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy has the values, and is a leaf."""
+        state = {"data": self.data, "requires_grad": self._requires_grad}
+        return state | {k: v for k, v in vars(self).items() if k not in _NOT_COPIED}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        renamed = {"data": "_array", "requires_grad": "_requires_grad", "link": "_link"}
+        vars(self).update({renamed.get(name, name): value for name, value in state.items()})
 
     @property
     def _keras_mask(self) -> "Tensor | None":
@@ -105,11 +189,15 @@ class Tensor(Operand):
 
     def detach(self) -> "Tensor":
         """Return the same values without their history."""
-        return wrap(self.data)
+        return self._detached()
 
     def unchain(self) -> None:
         """Forget how this tensor was made; gradients then stop here."""
-        self.link, self.index, self._logits = None, 0, None
+        if self._tape is not None:
+            self._leave_tape()
+        if self._tape is not None:
+            self._tape.cut(self)
+        self._link, self._tape, self.index, self._logits = None, None, 0, None
 
     def numpy(self) -> NDArray[Any]:
         """Return the values as a NumPy array, which dnn will never write to."""
@@ -142,7 +230,7 @@ class Tensor(Operand):
         return float(self.item())
 
     def __int__(self) -> int:
-        return int(self.detach().item())
+        return int(wrap(self.data).item())
 
     def __index__(self) -> int:
         if self.dtype.kind not in "iu" or self.ndim:
@@ -150,10 +238,10 @@ class Tensor(Operand):
         return int(self)
 
     def __bool__(self) -> bool:
-        return bool(self.detach().item())
+        return bool(wrap(self.data).item())
 
     def __format__(self, spec: str) -> str:
-        return format(self.detach().item(), spec) if spec else str(self)
+        return format(wrap(self.data).item(), spec) if spec else str(self)
 
     def __repr__(self) -> str:
         values = np.array2string(xumo.to_cpu(self.data), separator=", ", prefix="Tensor(")
@@ -161,10 +249,13 @@ class Tensor(Operand):
         return f"Tensor({values}, dtype={self.dtype}{suffix})"
 
 
+_NOT_COPIED = ("_array", "_requires_grad", "_tape", "_slot", "_type", "_link", "index", "_derived")
+
+
 def wrap(data: Array) -> Tensor:
     """Make a Tensor of what is known to be a numeric array, at the least cost."""
     tensor = object.__new__(Tensor)
-    tensor.data = data
+    tensor._array = data
     return tensor
 
 
@@ -176,7 +267,7 @@ def as_tensor(value: TensorLike) -> Tensor:
 def borrow(value: TensorLike, dtype: Any = None) -> Tensor:
     """Make a Tensor of a user's values, which are copied only if a Link comes to need them."""
     tensor = wrap(as_array(value, dtype))
-    tensor._borrowed = tensor.data is value or tensor.data.base is not None
+    tensor._borrowed = tensor._array is value or tensor._array.base is not None
     return tensor
 
 
@@ -185,7 +276,7 @@ def own(tensors: Iterable[Tensor]) -> None:
     for tensor in tensors:
         if tensor._borrowed:
             with xumo.Device.of(tensor.data):
-                tensor.data, tensor._borrowed = tensor.data.copy(), False
+                tensor._array, tensor._borrowed = tensor._array.copy(), False
 
 
 def as_array(value: TensorLike, dtype: Any = None) -> Array:

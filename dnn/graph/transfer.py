@@ -6,9 +6,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from dnn import xumo
-from dnn.core import journal
+from dnn.core import journal, revision
 from dnn.graph.link import Link, record
-from dnn.graph.param import Param
 from dnn.graph.tensor import Tensor
 
 if TYPE_CHECKING:
@@ -23,7 +22,7 @@ class _Transfer:
 
     def _pull_back(self, link: Link, dys: "Gradients", needs: tuple[bool, ...]) -> "Gradients":
         assert dys[0] is not None
-        return [move(dys[0], xumo.Device.of(link.inputs[0].data))]
+        return [move(dys[0], xumo.Device.of(link.inputs[0]))]
 
 
 _TRANSFER: Any = _Transfer()
@@ -31,7 +30,7 @@ _TRANSFER: Any = _Transfer()
 
 def move(x: Tensor, device: xumo.Device) -> Tensor:
     """Return `x` on `device`, with its mask and its logits. Strings stay on the host."""
-    if xumo.Device.of(x.data) == device or x.data.dtype.hasobject:
+    if xumo.Device.of(x) == device or x.dtype.hasobject:
         return x
     (y,) = record(_TRANSFER, (x,), (device.put(x.data),), {})
     if x.mask is not None:
@@ -48,19 +47,19 @@ def gpu_among(values: Sequence[Any]) -> xumo.Device | None:
 
 def gather_on(device: xumo.Device, tensors: Sequence[Tensor]) -> list[Tensor]:
     """Move the operands of one operation. A NumPy scalar needs no move."""
-    return [x if isinstance(x.data, np.generic) else move(x, device) for x in tensors]
+    return [x if isinstance(x._array, np.generic) else move(x, device) for x in tensors]
 
 
 def relocate(tensors: Iterable[Tensor], device: xumo.Device) -> None:
     """Move these very Tensors. All are copied before any changes, in case memory runs out."""
     held = [part for x in tensors for part in (x, x.grad) if part is not None]
-    strays = [x for x in dict.fromkeys(held) if xumo.Device.of(x.data) != device]
-    strays = [x for x in strays if not x.data.dtype.hasobject]
+    strays = [x for x in dict.fromkeys(held) if xumo.Device.of(x) != device]
+    strays = [x for x in strays if not x.dtype.hasobject]
     copies = [device.put(x.data) for x in strays]
     for tensor, array in zip(strays, copies, strict=True):
-        if isinstance(tensor, Param):
+        if tensor._is_weight:
             with journal.suspended():
-                tensor._adopt(array)
-            Param._revision += 1
+                tensor._adopt(array)  # type: ignore[attr-defined]
+            revision.advance()
         else:
             tensor.data = array

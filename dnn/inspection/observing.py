@@ -50,7 +50,7 @@ class Observer:
     @contextmanager
     def watching(self, model: Any, **fields: Any) -> Iterator[None]:
         """Run a block layer by layer, with these fields of the context, and undo its changes."""
-        apart = {"stream": model._stream, "added_losses": WeakKeyDictionary(), "fusing": False}
+        apart = {"stream": model._stream, "added_losses": WeakKeyDictionary()}
         with (
             device_of(model),
             kernels.one_blas_thread(),

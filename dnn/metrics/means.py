@@ -3,19 +3,16 @@
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
 from dnn import losses, ops, xumo
 from dnn.core import arguments, tree
 from dnn.core.errors import DNNValueError
 from dnn.graph import Tensor, TensorLike
 from dnn.graph.context import context
-from dnn.graph.tensor import gather_numbers, wrap
+from dnn.graph.tensor import gather_numbers
 from dnn.losses.alignment import align, along_samples, joint_mask, prepare
 from dnn.losses.options import built_in, checked_options
 from dnn.metrics.metric import Metric, registry
 from dnn.ops.conversion import to_tensor
-from dnn.xumo import Array
 
 
 class _Reduction(Metric):
@@ -72,14 +69,11 @@ class Mean(_Reduction):
         self._add(to_tensor(values), sample_weight, None)
 
     def result(self) -> Any:
-        if type(total := self.total.data) is np.ndarray and not total.ndim:
-            return wrap(np.array(total.item() / (self.count.data.item() or 1), self._dtype))
         return ops.cast(ops.divide_no_nan(self.total, self.count), self._dtype)
 
-    def _add_batch_mean(self, mean: Array, samples: int) -> None:
-        """`update_state` for a scalar array that stands for so many samples, at the least cost."""
-        exact = float(mean) if isinstance(mean, np.generic) else mean.astype("float64")
-        self._accumulate(exact * samples, samples)
+    def _add_batch_mean(self, mean: Tensor, samples: int) -> None:
+        """`update_state` for a scalar that stands for so many samples."""
+        self._accumulate(mean.detach().astype("float64") * samples, samples)
 
     def _add(self, values: Tensor, sample_weight: TensorLike, y_pred: Any) -> None:
         if not values.size:
@@ -94,13 +88,8 @@ class Mean(_Reduction):
             self._accumulate(array.sum(dtype="float64") / each, count / each)
 
     def _accumulate(self, total: Any, count: Any) -> None:
-        if type(self.total.data) is np.ndarray and isinstance(total, float):
-            # Python's arithmetic is many times faster than that of a 0-d array.
-            self.total._adopt(np.array(self.total.data.item() + total))
-            self.count._adopt(np.array(self.count.data.item() + count))
-        else:
-            self.total.assign_add(total)
-            self.count.assign_add(count)
+        self.total.assign_add(total)
+        self.count.assign_add(count)
 
 
 @registry.register()

@@ -41,7 +41,7 @@ class Metric(Configurable):
     def __setattr__(self, name: str, value: Any) -> None:
         if isinstance(self.__dict__.get(name), Param):
             replacement.refuse(self, name, value)
-        object.__setattr__(self, name, value)
+        super().__setattr__(name, value)
 
     @property
     def dtype(self) -> str:

@@ -9,7 +9,6 @@ from dnn.core import names
 from dnn.core.errors import DNNValueError
 from dnn.core.members import overrides
 from dnn.data.arrays import unpack_x_y_sample_weight
-from dnn.graph import Param
 from dnn.graph.transfer import relocate
 from dnn.layers import Layer
 from dnn.layers.base.owner import collect_losses
@@ -27,6 +26,11 @@ class Compilable(Layer):
     _compiled: Compiled | None = None
     _census: steps.Census | None = None
     _compute_loss_takes_training = True
+    # A call of the model depends on none of these. The census answers for them in a step.
+    _unrelated = Layer._unrelated | {
+        *("optimizer", "loss", "_compiled", "_census", "_history"),
+        *("stop_training", "stop_evaluating", "stop_predicting"),
+    }
 
     def compile(
         self,
@@ -65,11 +69,11 @@ class Compilable(Layer):
 
     def test_step(self, data: Any) -> Logs:
         """Count one batch of `evaluate` or a validation, and return the metrics by name."""
-        return steps.forward(self, data, training=False)[1]
+        return steps.test(self, data)
 
     def predict_step(self, data: Any) -> Any:
         """Return the outputs for one batch of `predict`. Targets in `data` are ignored."""
-        return steps.call(self, unpack_x_y_sample_weight(data)[0], training=False)
+        return self(unpack_x_y_sample_weight(data)[0], training=False)
 
     def compute_loss(
         self,
@@ -120,7 +124,9 @@ class Compilable(Layer):
 
     def reset_metrics(self) -> None:
         """Call `reset_state` on each of `metrics`."""
-        self._census = None  # Once an epoch, find layers that were attached in the meantime.
+        # Once an epoch, find layers that were attached in the meantime.
+        if self._census is not None and not self._census.lists_same(steps.Census(self)):
+            self._census = None
         if xumo.gpu_in_use():  # A metric is made where the user is, but counts beside the model.
             relocate(
                 [state for metric in self.metrics for state in metric.variables], device_of(self)
@@ -147,9 +153,10 @@ class Compilable(Layer):
         return own | {key: entry[0] for key, entry in entries.items()}
 
     def _take_census(self) -> steps.Census:
-        if self._census is None or self._census.revision != Param._revision:
-            self._census = steps.Census(self)
-        return self._census
+        census = self._census
+        if census is None or not census.is_current(self):
+            census = self._census = steps.Census(self)
+        return census
 
     def _require_compiled(self, method: str) -> Compiled:
         if self._compiled is None:

@@ -11,8 +11,7 @@ from dnn.graph.symbolic import Spec, SymbolicLink, walk
 from dnn.graph.symbolic_masks import mask_of
 from dnn.layers import InputLayer, Layer
 from dnn.layers.base.masks import masks_of
-from dnn.layers.blocks.call import Call, Slot
-from dnn.layers.blocks.schedule import Schedule
+from dnn.models.schedule import Call, Schedule, Slot
 
 
 class Graph:
@@ -23,6 +22,8 @@ class Graph:
         layers: Each layer once, in Keras's order, which is also that of the weights.
         constants: The weights and Tensors that operations in the graph were given as arguments.
     """
+
+    _unrelated = frozenset({"links"})
 
     def __init__(self, inputs: Any, outputs: Any) -> None:
         self.inputs, self.outputs = _symbolic("inputs", inputs), _symbolic("outputs", outputs)
@@ -64,11 +65,14 @@ class Graph:
 class _Operation:
     """A function in the graph, which warns once if it drops a mask."""
 
+    _unrelated = frozenset({"_link"})
+
     def __init__(self, link: SymbolicLink) -> None:
+        self._function = link.layer_node
         self._link, self._warned = link, link.layer_node is mask_of
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        outputs = self._link.layer_node(*args, **kwargs)
+        outputs = self._function(*args, **kwargs)
         if not self._warned and masks_of([args, kwargs]) is not None:
             self._warned = True
             warn(

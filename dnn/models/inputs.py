@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from dnn import ops
-from dnn.core import arguments, checks, tree
+from dnn.core import arguments, tree
 from dnn.core.errors import DNNShapeError, DNNTypeError, DNNValueError
-from dnn.graph import SymbolicTensor, Tensor
+from dnn.graph import SymbolicTensor, Tensor, checks
 from dnn.layers import InputSpec
 from dnn.layers.base.conversion import cast
 
@@ -24,8 +24,8 @@ class DeclaredInputs:
     def accept(self, given: Any) -> list[Any]:
         """Return the tensors in `given`, in the order, the shapes and the types of the inputs."""
         if type(given) is Tensor and len(self.tensors) == 1:
-            spec, array = self.tensors[0]._spec, given.data
-            exact = array.shape[1:] == spec.shape[1:] and array.dtype == spec.dtype and array.ndim
+            spec, shape = self.tensors[0]._spec, given.shape
+            exact = shape[1:] == spec.shape[1:] and given.dtype == spec.dtype and shape
             return [given if exact else self._adjust(0, given)]
         flat = self._by_name(given) if isinstance(given, dict) else tree.flatten(given)
         count = len(self.tensors)
@@ -73,7 +73,8 @@ class DeclaredInputs:
         y = cast(x, declared.dtype)
         if declared.dtype.kind != "f" and isinstance(x, Tensor):
             explain = functools.partial(_does_not_fit, self.names[position], declared.dtype)
-            checks.reject(y.data != x.data, x.data, explain)
+            # Back in the type of `x`, a wrapped integer could look whole again.
+            checks.reject((y.astype(x.dtype) != x) | ((y < 0) != (x < 0)), x, explain)
         return y
 
 

@@ -11,7 +11,6 @@ from dnn.layers import Layer
 from dnn.layers.base.building import shapes_of
 from dnn.layers.base.layer import NotWiredError
 from dnn.layers.base.masks import with_masks
-from dnn.layers.blocks.schedule import Schedule
 from dnn.models import wiring
 from dnn.models.functional import Graph
 from dnn.models.inputs import DeclaredInputs
@@ -196,14 +195,6 @@ class Model(Inspectable):
 
     def _only_chains_layers(self) -> bool:
         return not overrides(self, Model, "call")
-
-    def _plain_schedule(self) -> Schedule | None:
-        """Return the schedule, if a call only runs it, from one bare tensor to another."""
-        graph, inputs = self._graph, self._inputs
-        if graph is None or inputs is None or not self._only_chains_layers():
-            return None
-        single = len(inputs.tensors) == 1 and not isinstance(inputs.structure, dict)
-        return graph.schedule if single and type(graph.output_structure) is SymbolicTensor else None
 
 
 def given_masks(inputs: Any, mask: Any) -> Any:

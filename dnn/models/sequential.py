@@ -5,16 +5,15 @@ from contextlib import contextmanager, nullcontext, suppress
 from typing import Any, Self
 
 from dnn import xumo
-from dnn.core import allowance, arguments, foreign, names, tree
+from dnn.core import allowance, arguments, foreign, names, revision, tree
 from dnn.core.errors import DNNTypeError, DNNValueError
 from dnn.core.members import overrides
-from dnn.graph import Param, SymbolicTensor
+from dnn.graph import SymbolicTensor
 from dnn.graph.symbolic import Spec
 from dnn.layers import InputLayer, Layer
 from dnn.layers.base.building import specs_from_shapes
 from dnn.layers.base.forms import Signature
 from dnn.layers.base.placement import device_of
-from dnn.layers.blocks.schedule import Schedule
 from dnn.models import wiring
 from dnn.models.functional import Graph
 from dnn.models.inputs import DeclaredInputs
@@ -34,7 +33,6 @@ class Sequential(Model):
             raise DNNTypeError(f"Sequential expects a list of layers, but got {layers!r}.")
         super().__init__(trainable=trainable, name=name, autocast=False)
         self._stack: list[Layer] = []
-        self._schedule: Schedule | None = None
         # The symbolic input, then each layer's output; empty until the input's shape is known.
         self._wires: list[Any] = []
         self._extend(list(layers or ()))
@@ -93,7 +91,9 @@ class Sequential(Model):
         if self._inputs is not None:
             (x,) = self._inputs.accept(x)
         try:
-            return self._scheduled().run([x])[0]
+            for layer in self._stack:
+                x = layer(x)
+            return x
         except Exception:
             if not self._wires and not all(layer.built for layer in self._stack):
                 self.built = False  # The first input did not fit, so the next one may wire it.
@@ -153,11 +153,11 @@ class Sequential(Model):
             if self._wires:
                 outdated = self._wires[position + 1 :]
                 self._wires[position + 1 :] = self._wire(self._wires[position], layers, outdated)
-        self._stack, self._graph, self._schedule = stack, None, None
+        self._stack, self._graph = stack, None
         if not self.trainable:
             for layer in layers:
                 layer.trainable = False
-        Param._revision += 1
+        revision.advance()
 
     def _wire(self, x: Any, layers: list[Layer], outdated: list[Any]) -> list[Any]:
         """Return each layer's symbolic output. They replace `outdated` as `layer.output`."""
@@ -226,14 +226,6 @@ class Sequential(Model):
 
     def _only_chains_layers(self) -> bool:
         return not overrides(self, Sequential, "call")
-
-    def _scheduled(self) -> Schedule:
-        if self._schedule is None:
-            self._schedule = Schedule.in_turn(self._stack)
-        return self._schedule
-
-    def _plain_schedule(self) -> Schedule | None:
-        return self._scheduled() if self.built and self._only_chains_layers() else None
 
 
 @contextmanager

@@ -16,7 +16,6 @@ from dnn.models.movable import Movable
 from dnn.runtime import kernels
 from dnn.training import loop, options, preparing
 from dnn.training.compiled import reporting_order
-from dnn.training.quick_predict import QuickPredictor
 from dnn.training.run import Run
 
 Verbose = int | str
@@ -36,7 +35,6 @@ class Trainer(Movable):
         super().__init__(**kwargs)
         self._stream = SeedGenerator()
         self._shuffler = SeedGenerator()
-        self._quick = QuickPredictor()
 
     def fit(
         self,
@@ -131,10 +129,10 @@ class Trainer(Movable):
         """Return the outputs for all rows of `x`, as NumPy arrays."""
         whole = type(x) is np.ndarray and x.ndim and steps is callbacks is None
         size = 32 if batch_size is None else batch_size
-        if whole and type(size) is int and len(x) <= size and verbose in ("auto", 0, 1):
-            y = self._quick.run(self, x)
-            if y is not None:
-                return y
+        # For a few rows, the loop and its progress bar would be most of the cost.
+        short = whole and type(size) is int and len(x) <= size and verbose in ("auto", 0, 1)
+        if short and loop.needs_no_loop(self, x):
+            return loop.predict_at_once(self, x)
         data = options.read(x, targets=False)
         with options.closing(data):
             batches = options.in_order(self, "predict", data, batch_size, steps)
@@ -148,8 +146,8 @@ class Trainer(Movable):
 
     def predict_on_batch(self, x: Any) -> Any:
         """Return the outputs for `x`, run as one batch, as NumPy arrays."""
-        if type(x) is np.ndarray and (y := self._quick.run(self, x)) is not None:
-            return y
+        if type(x) is np.ndarray and loop.needs_no_loop(self, x):
+            return loop.predict_at_once(self, x)
         with kernels.one_blas_thread():
             outputs = loop.predict_batch(self, Samples(x).take(slice(None)))
         return tree.map_structure(lambda y: y if y is None else np.array(y), outputs)

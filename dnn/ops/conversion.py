@@ -4,6 +4,7 @@ import math
 from typing import Any
 
 import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
 from numpy.typing import NDArray
 
 from dnn import xumo
@@ -12,16 +13,36 @@ from dnn.core.dtypes import FLOATX, as_dtype
 from dnn.core.errors import DNNValueError
 from dnn.graph.operand import Operand
 from dnn.graph.tensor import Tensor, TensorLike, as_array, borrow, wrap
-from dnn.ops.primitive import CAST, VariadicPrimitive, operation
+from dnn.ir.types import ArrayType
+from dnn.ops.primitive import CAST, JointPrimitive, operation
 
 _SCALARS = (int, float, np.number, np.bool_)
 
-STACK = VariadicPrimitive(
+
+def _stacked(*types: ArrayType, axis: int) -> ArrayType | None:
+    first, axis = types[0], normalize_axis_index(axis, types[0].ndim + 1)
+    shape = (*first.shape[:axis], len(types), *first.shape[axis:])
+    return first.with_shape(shape) if types.count(first) == len(types) else None
+
+
+def _restacked(dys: Any, ys: Any, xs: Any, needs: Any, axis: int) -> Any:
+    with xumo.Device.of(xs[0]) as device:
+        zeros = wrap(device.xm.zeros(ys[0].shape, ys[0].dtype))
+    return [STACK(*[zeros if dy is None else dy for dy in dys], axis=axis)]
+
+
+STACK: JointPrimitive = JointPrimitive(
     "stack",
     lambda xp, *xs, axis: xp.stack(xs, axis),
-    lambda dy, y, *xs, axis: [
-        dy[(slice(None),) * (axis % y.ndim) + (index,)] for index in range(len(xs))
-    ],
+    lambda dys, ys, xs, needs, axis: UNSTACK(dys[0], axis=axis % ys[0].ndim),
+    infer=_stacked,
+)
+# One Link for all the parts, so that backward is one `stack` and not a sum of them all.
+UNSTACK: JointPrimitive = JointPrimitive(
+    "unstack",
+    lambda xp, x, axis: [x[(*[slice(None)] * axis, index, ...)] for index in range(x.shape[axis])],
+    _restacked,
+    infer=lambda x, axis: [x.with_shape(x.shape[:axis] + x.shape[axis + 1 :])] * x.shape[axis],
 )
 
 
@@ -33,13 +54,13 @@ def to_tensor(x: TensorLike, dtype: Any = None) -> Tensor:
             x = STACK(*items, axis=0)
         else:
             given = borrow(x, dtype)
-            stays = xumo.current_module() is np or xumo.on_gpu(given.data)
+            stays = xumo.current_module() is np or xumo.on_gpu(given._array)
             return given if stays else wrap(xumo.Device.current().put(given.data))
     tensor: Tensor = x
-    if dtype is None or tensor.data.dtype is dtype:
+    if dtype is None or tensor.dtype is dtype:
         return tensor
     dtype = as_dtype(dtype)
-    return tensor if tensor.data.dtype == dtype else CAST(tensor, dtype=dtype)
+    return tensor if tensor.dtype == dtype else CAST(tensor, dtype=dtype)
 
 
 def to_host(x: TensorLike) -> NDArray[Any]:
@@ -60,7 +81,7 @@ def _has_a_type(value: Any) -> bool:
 def to_float(x: TensorLike) -> Tensor:
     """Return `x` as a Tensor of floats; integers and booleans become float32."""
     tensor = x if isinstance(x, Tensor) else to_tensor(x)
-    return tensor if tensor.data.dtype.kind == "f" else to_tensor(tensor, FLOATX)
+    return tensor if tensor.dtype.kind == "f" else to_tensor(tensor, FLOATX)
 
 
 def widened(x: Tensor) -> Tensor:
@@ -71,13 +92,13 @@ def widened(x: Tensor) -> Tensor:
 def to_number(x: TensorLike) -> Tensor:
     """Return `x` as a Tensor to count with; booleans become int32."""
     tensor = x if isinstance(x, Tensor) else to_tensor(x)
-    return to_tensor(tensor, "int32") if tensor.data.dtype.kind == "b" else tensor
+    return to_tensor(tensor, "int32") if tensor.dtype.kind == "b" else tensor
 
 
 def promote_to_numbers(*values: TensorLike) -> list[Tensor]:
     """`promote`, with int32 in place of bool."""
     tensors = promote(*values)
-    return list(map(to_number, tensors)) if tensors[0].data.dtype.kind == "b" else tensors
+    return list(map(to_number, tensors)) if tensors[0].dtype.kind == "b" else tensors
 
 
 def promote(*values: TensorLike, floating: bool = False) -> list[Tensor]:
@@ -88,12 +109,12 @@ def promote(*values: TensorLike, floating: bool = False) -> list[Tensor]:
     than a float64 Tensor.
     """
     first = values[0]
-    if isinstance(first, Tensor) and (dtype := first.data.dtype).kind == "f":
+    if isinstance(first, Tensor) and (dtype := first.dtype).kind == "f":
         promoted = []
         for value in values:
             if type(value) is float or type(value) is int:
                 promoted.append(wrap(dtype.type(value)))
-            elif isinstance(value, Tensor) and value.data.dtype is dtype:
+            elif isinstance(value, Tensor) and value.dtype is dtype:
                 promoted.append(value)
             else:
                 break

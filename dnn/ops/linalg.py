@@ -166,7 +166,7 @@ def _eigenvector_rule(dy: Tensor, y: Tensor, x: Tensor) -> Any:
 
 _EIGENVECTORS = _lapack("eigh", lambda linalg, x: linalg.eigh(x)[1], _eigenvector_rule)
 _EIGENVALUES: Primitive = _lapack(
-    "eigh",
+    "eigvalsh",
     lambda linalg, x: linalg.eigvalsh(x),
     lambda dy, y, x: _from_spectrum(_EIGENVECTORS(x), dy),
 )

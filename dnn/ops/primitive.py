@@ -1,6 +1,7 @@
 """How an operation is defined: a forward formula on arrays, and derivatives written in `ops`."""
 
 import functools
+import itertools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any, ParamSpec
@@ -9,14 +10,17 @@ import numpy as np
 
 from dnn import xumo
 from dnn.core import tree
-from dnn.core.errors import DNNError, DNNIndexError, DNNShapeError, DNNTypeError
+from dnn.core.errors import DNNIndexError
 from dnn.graph.context import context
-from dnn.graph.link import Link, record
-from dnn.graph.node import Gradients, LayerNode
+from dnn.graph.link import Link
+from dnn.graph.node import Gradients
+from dnn.graph.operation import Operation
 from dnn.graph.probing import probe_widely
 from dnn.graph.symbolic import Spec, SymbolicTensor, has_symbolic, link_call
-from dnn.graph.tensor import Tensor, wrap
+from dnn.graph.tensor import Tensor
 from dnn.graph.transfer import gather_on, gpu_among
+from dnn.ir.types import ArrayType, broadcast
+from dnn.runtime import kernels
 from dnn.xumo.tracing import tracer, tracers
 
 _P = ParamSpec("_P")
@@ -86,93 +90,174 @@ def _open_specs(function: Callable[..., Any], args: Any, kwargs: dict[str, Any])
     return tree.pack_as(specs, merged)
 
 
-class Primitive(LayerNode):
-    """An operation with one output whose derivatives are operations too, so it has every order.
+class Primitive(Operation):
+    """An op with one output whose derivatives are ops too, so that it has every order.
 
     Args:
         forward: `(xp, *arrays, **options) -> array`.
         rules: For each input, `(dy, y, *inputs, **options) -> dx` on Tensors, or None. A rule
             may leave `dx` broadcast, or in the output's type. With no rules, the result is a
-            constant.
+            constant. Inputs beyond the rules have no gradient.
+        infer: The shape rule, as described under `Op`.
     """
 
-    def __init__(self, name: str, forward: Callable[..., Any], *rules: Rule | None) -> None:
-        self.name = name
-        self.forward = forward
+    def __init__(
+        self,
+        name: str,
+        forward: Callable[..., Any],
+        *rules: Rule | None,
+        infer: Callable[..., Any] | None = None,
+        label: str | None = None,
+    ) -> None:
+        super().__init__(name, forward, infer or self._default_rule(), label)
         self.rules = rules
+        self.differentiable = bool(rules)
 
-    @property
-    def label(self) -> str:
-        return f"ops.{self.name}"
-
-    def __call__(self, *inputs: Tensor, **options: Any) -> Tensor:
-        arrays = []
-        for x in inputs:
-            arrays.append(x.data)
-            if x.mask is not None and hasattr(context.caller, "_notice_dropped_mask"):
-                context.caller._notice_dropped_mask(self.name)
-        xp = xumo.get_array_module(*arrays)
-        if xp is np:
-            return self._run(xp, inputs, arrays, options)
-        if tracers and (own := tracer()):
-            return own.primitive(self, inputs, options)  # type: ignore[no-any-return]
-        with gpu_among(arrays) as device:  # type: ignore[union-attr]
-            moved = gather_on(device, inputs)
-            return self._run(xp, moved, [x.data for x in moved], options)
-
-    def _run(
-        self, xp: Any, inputs: Sequence[Tensor], arrays: list[Any], options: dict[str, Any]
-    ) -> Tensor:
-        try:
-            y = xp.asarray(self.forward(xp, *arrays, **options))
-        except DNNError:
-            raise
-        except (IndexError, TypeError, ValueError) as error:
-            raise self._explain(error, inputs) from None
-        if y.dtype.kind != "f":
-            result = wrap(y)
-            result._maker = self.label
-            return result
-        # With no rules the result is a constant, as if it had no inputs to go back to.
-        sources = inputs if self.rules else [x.detach() for x in inputs]
-        return record(self, sources, (y,), options)[0]
+    def _default_rule(self) -> Callable[..., Any] | None:
+        return None
 
     def _pull_back(self, link: Link, dys: Gradients, needs: tuple[bool, ...]) -> Gradients:
         y, xs = link._output(), link.inputs
         return [
-            _like(rule(dys[0], y, *xs, **link.options), x) if needed and rule else None
-            for rule, x, needed in zip(self.rules, xs, needs, strict=True)
+            like(rule(dys[0], y, *xs, **link.options), x) if needed and rule else None
+            for rule, x, needed in itertools.zip_longest(self.rules, xs, needs)
         ]
 
-    def _explain(self, error: Exception, inputs: Sequence[Tensor]) -> DNNError:
-        given = " and ".join(f"{x.dtype} of shape {x.shape}" for x in inputs)
-        message = f"{self.label} cannot take {given}: {str(error).strip()}"
-        if isinstance(error, ValueError):
-            return DNNShapeError(message)
-        return DNNTypeError(message) if isinstance(error, TypeError) else DNNIndexError(message)
+
+class Elementwise(Primitive):
+    """A primitive whose inputs broadcast, and whose formula treats each element alone."""
+
+    kind = "elementwise"
+
+    def _default_rule(self) -> Callable[..., Any]:
+        return lambda *types, **options: ArrayType(
+            broadcast([x.shape for x in types]),
+            _dtype_of(self, 0, *[x.dtype for x in types], **options),
+        )
 
 
-class VariadicPrimitive(Primitive):
-    """A primitive of any number of inputs, whose one rule returns all their gradients."""
+class Reduction(Primitive):
+    """A primitive of one input, with the options `axes` and `keepdims`."""
+
+    kind = "reduction"
+
+    def _default_rule(self) -> Callable[..., Any]:
+        return self._reduced
+
+    def _reduced(self, x: ArrayType, axes: tuple[int, ...], keepdims: bool) -> ArrayType | None:
+        if not x.size:
+            return None
+        sizes = [1 if i in axes else n for i, n in enumerate(x.shape) if keepdims or i not in axes]
+        return ArrayType(tuple(sizes), _dtype_of(self, 1, x.dtype, axes=(0,), keepdims=False))
+
+
+class View(Primitive):
+    """A primitive whose formula returns a view of its one input, whatever the strides of that."""
+
+    kind = "view"
+
+    def _default_rule(self) -> Callable[..., Any]:
+        return lambda x, **options: x.with_shape(
+            self.forward(np, x.without_values(), **options).shape
+        )
+
+
+@functools.lru_cache(4096)
+def _dtype_of(op: Primitive, rank: int, /, *dtypes: Any, **options: Any) -> np.dtype[Any]:
+    """Return the type that a formula gives, by running it on ones."""
+    with np.errstate(all="ignore"):
+        ones = [np.ones((1,) * rank, dtype) for dtype in dtypes]
+        return np.asarray(op.forward(np, *ones, **options)).dtype
+
+
+class JointPrimitive(Operation):
+    """An op of any number of inputs and outputs, whose one rule returns all the gradients.
+
+    Args:
+        rule: `(dys, ys, xs, needs, **options)`, where `dys` has None for an output that is not
+            used. It returns a gradient or None for each input, or for the first few.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        forward: Callable[..., Any],
+        rule: Rule,
+        *,
+        infer: Callable[..., Any] | None,
+        label: str | None = None,
+    ) -> None:
+        super().__init__(name, forward, infer, label)
+        self.rule = rule
 
     def _pull_back(self, link: Link, dys: Gradients, needs: tuple[bool, ...]) -> Gradients:
-        (rule,) = self.rules
-        assert rule is not None
-        gradients: Gradients = rule(dys[0], link._output(), *link.inputs, **link.options)
-        return gradients
+        ys = [link._output(index) for index in range(link.num_outputs)]
+        dxs = self.rule(dys, ys, link.inputs, needs, **link.options)
+        return [
+            like(dx, x) if needed and dx is not None else None
+            for dx, x, needed in itertools.zip_longest(dxs, link.inputs, needs)
+        ]
 
 
-def _like(dx: Tensor, x: Tensor) -> Tensor:
+class Fused(JointPrimitive):
+    """A heavy op that runs on a kernel, and carries its decomposition into simpler ops.
+
+    The decomposition stands for it where no kernel fits, and serves its higher derivatives.
+
+    Args:
+        forward: Calls the kernel. Outputs beyond those of `definition` are for `rule` alone.
+        rule: As in `JointPrimitive`, for first derivatives, and so it may use kernels too.
+        definition: `(*tensors, **options)`, in ops.
+        fits: `(*tensors, **options)`, which tells from their types whether the kernel can run.
+            By default it can if the kernels are on, and the first is float32 and not empty.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        forward: Callable[..., Any],
+        rule: Rule,
+        *,
+        definition: Callable[..., Any],
+        infer: Callable[..., Any],
+        fits: Callable[..., bool] | None = None,
+        label: str | None = None,
+    ) -> None:
+        super().__init__(name, forward, rule, infer=infer, label=label)
+        self.definition, self._fits = definition, fits
+
+    def __call__(self, *inputs: Tensor, **options: Any) -> Any:
+        if has_kernels(inputs[0]) and (self._fits is None or self._fits(*inputs, **options)):
+            return super().__call__(*inputs, **options)
+        return self.definition(*inputs, **options)
+
+    def _pull_back(self, link: Link, dys: Gradients, needs: tuple[bool, ...]) -> Gradients:
+        if context.recording:
+            return self._pull_back_by_replay(link, dys, needs)
+        return super()._pull_back(link, dys, needs)
+
+    def _has_definition(self) -> bool:
+        return True
+
+    def _replay(self, inputs: Sequence[Tensor], options: dict[str, Any]) -> Any:
+        return self.definition(*inputs, **options)
+
+
+def has_kernels(x: Tensor) -> bool:
+    """Tell whether the kernels are on and can take `x`, without computing it."""
+    if tracers and tracer():
+        return False
+    array = x._array
+    return kernels.fits(np.empty(0, x.dtype) if array is None else array) and x.size > 0
+
+
+def like(dx: Tensor, x: Tensor) -> Any:
     """Undo the broadcasting and the promotion that `x` went through."""
-    if dx.data.shape != x.data.shape:
-        dx = SUM_TO(dx, shape=x.shape)
-    return dx if dx.data.dtype == x.data.dtype else CAST(dx, dtype=x.dtype)
-
-
-def _sum_to(xp: Any, x: xumo.Array, shape: tuple[int, ...]) -> xumo.Array:
-    padded = (1,) * (x.ndim - len(shape)) + shape
-    axes = tuple(axis for axis, size in enumerate(padded) if size == 1)
-    return accurate_sum(x, axes, keepdims=True).reshape(shape)
+    if dx.shape != x.shape:
+        padded = (1,) * (dx.ndim - x.ndim) + x.shape
+        axes = tuple(axis for axis, size in enumerate(padded) if size == 1)
+        dx = RESHAPE(SUM(dx, axes=axes, keepdims=True), shape=x.shape)
+    return dx if dx.dtype == x.dtype else CAST(dx, dtype=x.dtype)
 
 
 def accurate_sum(x: xumo.Array, axes: tuple[int, ...], keepdims: bool) -> xumo.Array:
@@ -182,8 +267,37 @@ def accurate_sum(x: xumo.Array, axes: tuple[int, ...], keepdims: bool) -> xumo.A
     return x.sum(axis=axes, keepdims=keepdims)
 
 
-CAST = Primitive("cast", lambda xp, x, dtype: x.astype(dtype), lambda dy, y, x, dtype: dy)
-BROADCAST_TO = Primitive(
+def total_dtype(x: xumo.Array) -> str | None:
+    """The type in which to sum or multiply `x`, if not its own."""
+    if x.dtype.kind == "f" or x.dtype.itemsize > 4:
+        return None
+    return "uint32" if x.dtype.kind == "u" else "int32"
+
+
+def _sum(xp: Any, x: xumo.Array, axes: tuple[int, ...], keepdims: bool) -> xumo.Array:
+    if x.dtype.kind == "f":
+        return accurate_sum(x, axes, keepdims)
+    return x.sum(axis=axes, dtype=total_dtype(x), keepdims=keepdims)
+
+
+def with_axes(reduced: Tensor, x: Tensor, axes: tuple[int, ...]) -> Any:
+    """Give a reduction of `x` its axes back, with size 1, so that it broadcasts against `x`."""
+    if reduced.ndim in (0, x.ndim):
+        return reduced
+    return RESHAPE(reduced, shape=tuple(1 if i in axes else n for i, n in enumerate(x.shape)))
+
+
+def spread(dy: Tensor, y: Tensor, x: Tensor, axes: tuple[int, ...], keepdims: bool) -> Any:
+    return BROADCAST_TO(with_axes(dy, x, axes), shape=x.shape)
+
+
+CAST = Elementwise("cast", lambda xp, x, dtype: x.astype(dtype), lambda dy, y, x, dtype: dy)
+BROADCAST_TO = View(
     "broadcast_to", lambda xp, x, shape: xp.broadcast_to(x, shape), lambda dy, y, x, shape: dy
 )
-SUM_TO = Primitive("sum_to", _sum_to, lambda dy, y, x, shape: BROADCAST_TO(dy, shape=x.shape))
+RESHAPE: View = View(
+    "reshape",
+    lambda xp, x, shape: x.reshape(shape),
+    lambda dy, y, x, shape: RESHAPE(dy, shape=x.shape),
+)
+SUM = Reduction("sum", _sum, spread)

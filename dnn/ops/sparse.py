@@ -8,7 +8,7 @@ from dnn.core.errors import DNNIndexError, DNNShapeError, DNNTypeError
 from dnn.graph.operand import Operand
 from dnn.graph.tensor import TensorLike, as_array
 from dnn.ops.conversion import promote, to_float, to_tensor
-from dnn.ops.numpy.indexing import ADD_AT
+from dnn.ops.numpy.indexing import add_at
 from dnn.ops.numpy.logic import nonzero
 from dnn.ops.numpy.shapes import moveaxis, reshape, swapaxes
 from dnn.ops.primitive import operation
@@ -80,7 +80,7 @@ def _places(name: str, value: Any, size: int) -> Array:
 
 @operation
 def _to_dense(data: TensorLike, row: Array, col: Array, shape: tuple[int, int]) -> TensorLike:
-    return ADD_AT(to_tensor(data), key=(row, col), shape=shape)
+    return add_at(to_tensor(data), key=(row, col), shape=shape)
 
 
 def sparse_matmul(a: Any, b: Any, transa: bool = False, transb: bool = False) -> TensorLike:
@@ -127,4 +127,4 @@ def _product(
     row, col = (xumo.move_beside(part, dense.data) for part in places)
     dense = moveaxis(dense, axis, 0)
     terms = dense[col] * reshape(data, (len(row),) + (1,) * (dense.ndim - 1))
-    return moveaxis(ADD_AT(terms, key=(row,), shape=(shape[0], *dense.shape[1:])), 0, -2)
+    return moveaxis(add_at(terms, key=(row,), shape=(shape[0], *dense.shape[1:])), 0, -2)

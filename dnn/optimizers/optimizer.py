@@ -4,7 +4,6 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
-from itertools import chain
 from operator import attrgetter
 from typing import Any, Self
 
@@ -19,7 +18,6 @@ from dnn.core.names import Name
 from dnn.core.registry import Registry
 from dnn.graph import Param, Tensor, TensorLike, no_grad
 from dnn.graph.context import context
-from dnn.graph.param import UPDATING, open_for_update
 from dnn.graph.tensor import wrap
 from dnn.graph.transfer import relocate
 from dnn.optimizers import gradients, schedules
@@ -211,13 +209,6 @@ class Optimizer(StateOwner):
     def _apply_arrays(self, weights: list[Param], arrays: list[Array], *, fused: bool) -> None:
         """Take a step from gradients that are known to have their weights' shapes and types."""
         steps, count = self.gradient_accumulation_steps, self._iterations.data.item() + 1
-        if fused and not steps and (rate := self._bare_rate(weights)) is not None:
-            gradients.check_finite(weights, arrays, fused, self._squares_gradients)
-            with UPDATING:
-                self._fused_update(weights, arrays, rate)
-            self._iterations._adopt(np.array(count, np.int64))
-            checks.commit()
-            return
         limits = self.clipnorm, self.clipvalue, self.global_clipnorm
         if steps:
             sums = [self._state_of(weight)[ACCUMULATOR] for weight in weights]
@@ -247,40 +238,15 @@ class Optimizer(StateOwner):
             if self.use_ema:
                 self._update_averages(weights, (count - 1) // (steps or 1))
 
-    def _bare_rate(self, weights: list[Param]) -> float | None:
-        """Return the learning rate if the update is no more than one kernel's, made in place."""
-        bare = (
-            self._has_kernel
-            and _options_of(self) == _NO_OPTIONS
-            and [*map(_rules_of, weights)].count(_NO_RULES) == len(weights) > 0
-            and self._rate_schedule is None
-            and self.learning_rate is self._learning_rate
-            and "update_step" not in self.__dict__
-            and not _revocable.get()
-        )
-        return rate if bare and (rate := self._learning_rate.data.item()) <= 1 else None
-
     def _update_weights(
         self, weights: list[Param], arrays: list[Array], rate: float, fused: bool, final: bool
     ) -> bool:
         """Apply the decay and the formula. Only if `final` may that be in place: tell if it was."""
         self._decay_weights(weights, rate)
-        if not (fused and self._has_kernel) or "update_step" in self.__dict__:
-            with no_grad():
-                for weight, array in zip(weights, arrays, strict=True):
-                    self.update_step(wrap(array), weight, rate * weight.learning_rate_multiplier)
-            return False
-        if not final:
-            self._keep_old_values(weights)
-        multipliers = {weight.learning_rate_multiplier for weight in weights}
-        for multiplier in multipliers:
-            group = weights, arrays
-            if len(multipliers) > 1:
-                own = [i for i, w in enumerate(weights) if w.learning_rate_multiplier == multiplier]
-                group = [weights[i] for i in own], [arrays[i] for i in own]
-            with UPDATING:
-                self._fused_update(*group, rate * multiplier)
-        return final
+        with no_grad():
+            for weight, array in zip(weights, arrays, strict=True):
+                self.update_step(wrap(array), weight, rate * weight.learning_rate_multiplier)
+        return False
 
     @property
     def _update_number(self) -> int:
@@ -311,23 +277,6 @@ class Optimizer(StateOwner):
         period = self.ema_overwrite_frequency
         if period and (earlier_updates + 1) % period == 0:
             self.finalize_variable_values(weights)
-
-    def _keep_old_values(self, weights: list[Param]) -> None:
-        for weight in weights:
-            for param in (weight, *self.slots(weight)):
-                param._adopt(param.data.copy())
-
-    def _fused_update(self, weights: list[Param], arrays: list[Array], rate: float) -> None:
-        """Do what `update_step` does for all the weights, in one call and in place."""
-        raise NotImplementedError
-
-    def _open(self, weights: list[Param]) -> list[list[Array]]:
-        """Return the weights' arrays, and then each slot's, ready to be written."""
-        slots = [*map(self._slots.get, weights)]
-        rows: Any = map(self.slots, weights) if None in slots else slots
-        arrays = open_for_update([*weights, *chain.from_iterable(rows)])
-        count, each = len(weights), len(arrays) // len(weights) - 1
-        return [arrays[:count], *[arrays[count + slot :: each] for slot in range(each)]]
 
     def get_config(self) -> dict[str, Any]:
         config = super().get_config()

@@ -7,14 +7,13 @@ then are a subclassed model's outputs and the targets' shapes known.
 from collections.abc import Collection, Sequence
 from typing import Any
 
-from dnn import metrics
+from dnn import metrics, ops
 from dnn.callbacks.callback import Logs
 from dnn.core import journal, tree
 from dnn.graph import Tensor
 from dnn.graph.context import context
 from dnn.training.compiled_loss import CompiledLoss
 from dnn.training.compiled_metrics import CompiledMetrics
-from dnn.xumo import Array
 
 
 class Compiled:
@@ -51,7 +50,7 @@ class LossTracker(metrics.Mean):
         """Hear of a loss that the step may or may not go on to count."""
         if not self._counted:
             shape = getattr(tree.flatten(y_pred)[0], "shape", ())
-            self._computed._add_batch_mean(loss.data.mean(), shape[0] if shape else 1)
+            self._computed._add_batch_mean(ops.mean(loss.detach()), shape[0] if shape else 1)
             journal.write(self, "_noticed", True)
 
     def result(self) -> Any:
@@ -69,11 +68,14 @@ class LossTracker(metrics.Mean):
 
     def _accumulate(self, total: Any, count: Any) -> None:
         super()._accumulate(total, count)
+        self.begin_counting()
+
+    def begin_counting(self) -> None:
         if not self._counted:
             journal.write(self, "_counted", True)
 
 
-def count_batch(model: Any, loss: Array, x: Any, y: Any, y_pred: Any, sample_weight: Any) -> Logs:
+def count_batch(model: Any, loss: Tensor, x: Any, y: Any, y_pred: Any, sample_weight: Any) -> Logs:
     """Count a built-in step's batch in the loss and the metrics, and return their results."""
     recording, context.recording = context.recording, False
     try:

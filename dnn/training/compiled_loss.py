@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from dnn import losses, metrics
+from dnn import losses, metrics, ops
 from dnn.core import arguments, tree
 from dnn.core.errors import DNNValueError
 from dnn.graph import Tensor
@@ -11,13 +11,6 @@ from dnn.losses.loss import LossFunctionWrapper
 from dnn.training.outputs import output_names, per_output
 
 Triple = tuple[Any, Any, Any]
-# The direct step knows a loss by its class.
-_LOSS_CLASSES: list[tuple[Any, type[losses.Loss]]] = [
-    (losses.binary_crossentropy, losses.BinaryCrossentropy),
-    (losses.categorical_crossentropy, losses.CategoricalCrossentropy),
-    (losses.mean_squared_error, losses.MeanSquaredError),
-    (losses.sparse_categorical_crossentropy, losses.SparseCategoricalCrossentropy),
-]
 
 
 class CompiledLoss:
@@ -45,19 +38,9 @@ class CompiledLoss:
         self.names = names
 
     def resume(self, matched: list[str]) -> None:
-        """Take the names of the outputs that a saved model had `matched` its losses to.
-
-        A single output is matched at once. Until then a step would go through the graph, which
-        rounds otherwise than the direct step.
-        """
+        """Take the names of the outputs that a saved model had `matched` its losses to."""
         if matched and not self.names:
             self._declared = matched
-            if len(matched) == 1:
-                self.match(Tensor(0.0))
-
-    def only(self) -> losses.Loss | None:
-        """Return the loss, if it is the whole of a model's with one output."""
-        return self.losses[0] if self.names and self._factors == [None] else None
 
     def triples(self, y: Any, y_pred: Any, sample_weight: Any) -> Sequence[Triple]:
         """Return the targets, the predictions and the sample weights of each output."""
@@ -94,16 +77,13 @@ class CompiledLoss:
                 raise DNNValueError(f"{loss.label} needs targets for {name!r}, but `y` has none.")
             value = loss(target, output, weights)
             if self.trackers:
-                self.trackers[name].update_state(value.data.mean(), len(output))
+                self.trackers[name].update_state(ops.mean(value.detach()), len(output))
             terms.append(value if factor is None else value * factor)
         return terms
 
 
 def _as_loss(identifier: Any) -> losses.Loss | None:
     loss = losses.get(identifier)
-    for function, cls in _LOSS_CLASSES:
-        if loss is function:
-            return cls()
     return loss if loss is None or isinstance(loss, losses.Loss) else LossFunctionWrapper(loss)
 
 

@@ -1,38 +1,48 @@
 """The built-in training and test steps."""
 
+import weakref
+from collections.abc import Callable
+from contextlib import nullcontext
 from typing import Any
 
-from dnn import ops, xumo
+from dnn import ops
 from dnn.callbacks.callback import Logs
-from dnn.core import checks, journal
+from dnn.core import journal, revision
 from dnn.core.errors import DNNTypeError, DNNValueError, NonFiniteError, warn
 from dnn.core.members import members
+from dnn.core.revision import Tracked
 from dnn.data.arrays import unpack_x_y_sample_weight
-from dnn.graph import Param, Tensor
-from dnn.graph.backward import backpropagate
+from dnn.graph import Tensor, checks
 from dnn.graph.context import Guard, context
-from dnn.graph.tensor import wrap
-from dnn.layers.base.placement import device_of
+from dnn.graph.gradients import gradients
+from dnn.graph.skipping import skip
 from dnn.metrics import Metric
 from dnn.training.compiled import count_batch
-from dnn.training.direct import DirectStep
 
 _IN_COMPUTE_LOSS = Guard("`compute_loss`")
 
 
-class Census:
-    """A model's parts, found once instead of at every step."""
+class Census(Tracked):
+    """A model's parts, found once instead of at every step. It owns the traces of the steps."""
 
     def __init__(self, model: Any) -> None:
-        self.revision = Param._revision
+        self.revision = revision.current
+        self.model = weakref.ref(model)
+        self.compiled, self.optimizer = model._compiled, model.optimizer
         self.sublayers = model._family()[1:]
         self.trainable = model.trainable_weights
         self.regularized = [weight for weight in self.trainable if weight.regularizer is not None]
         self.own_results: bool = model._overrides("get_metrics_result")
-        self.planned = False
-        self.direct: DirectStep | None = None
         owners = [model, *self.sublayers]
         self.metrics = list(dict.fromkeys(m for owner in owners for m in members(owner, Metric)))
+
+    def is_current(self, model: Any) -> bool:
+        same = self.model() is model and self.optimizer is model.optimizer
+        return same and self.revision == revision.current
+
+    def lists_same(self, other: "Census") -> bool:
+        mine, theirs = ([*c.sublayers, *c.trainable, *c.metrics] for c in (self, other))
+        return self.own_results == other.own_results and [*map(id, mine)] == [*map(id, theirs)]
 
 
 def checked_logs(model: Any, step: str, logs: Any) -> Logs:
@@ -43,19 +53,10 @@ def checked_logs(model: Any, step: str, logs: Any) -> Logs:
     return logs
 
 
-def call(model: Any, x: Any, *, training: bool) -> Any:
-    """Run the model for a built-in step."""
-    fusing, context.fusing = context.fusing, not context.debugging
-    try:
-        return model(x, training=training)
-    finally:
-        context.fusing = fusing
-
-
 def forward(model: Any, data: Any, *, training: bool) -> tuple[Tensor, Logs]:
     """Return a batch's loss, and the metrics with that batch counted."""
     x, y, sample_weight = unpack_x_y_sample_weight(data)
-    y_pred = call(model, x, training=training)
+    y_pred = model(x, training=training)
     told = {"training": training} if model._compute_loss_takes_training else {}
     caller, context.caller = context.caller, _IN_COMPUTE_LOSS
     try:
@@ -64,25 +65,32 @@ def forward(model: Any, data: Any, *, training: bool) -> tuple[Tensor, Logs]:
         context.caller = caller
     if type(loss) is not Tensor or loss.ndim:
         loss = ops.mean(loss)
-    return loss, count_batch(model, loss.data, x, y, y_pred, sample_weight)
+    return loss, count_batch(model, loss, x, y, y_pred, sample_weight)
 
 
 def train(model: Any, data: Any) -> Logs:
     """The built-in training step. The update comes last, since it alone cannot be undone."""
-    census: Census = model._take_census()
-    # One step through the graph has to come first, to build the optimizer and match the loss.
-    if not census.planned and model.optimizer.built and model._compiled.loss.names:
-        census.planned = True
-        if not census.regularized and not device_of(model).is_gpu:
-            census.direct = DirectStep.plan(model, census.trainable)
-    direct = census.direct
-    if direct and (logs := direct.run(model, data)) is not None:
-        return logs
-    with journal.Transaction():
-        return _train_through_graph(model, data)
+    return _step(model, _train, data)
 
 
-def _train_through_graph(model: Any, data: Any) -> Logs:
+def test(model: Any, data: Any) -> Logs:
+    return _step(model, _test, data)
+
+
+def _step(model: Any, function: Callable[[Census, Any], Logs], data: Any) -> Logs:
+    # `fit` has opened a transaction, but a user's own call of `train_step` has not.
+    with nullcontext() if journal.is_open() else journal.Transaction():
+        if model._compiled is not None:
+            model._compiled.loss_tracker.begin_counting()
+        return skip(model._take_census(), function, data)
+
+
+def _test(census: Census, data: Any) -> Logs:
+    return forward(census.model(), data, training=False)[1]
+
+
+def _train(census: Census, data: Any) -> Logs:
+    model: Any = census.model()
     loss, logs = forward(model, data, training=True)
     weights = model._take_census().trainable
     if not weights and not any(weight._created_trainable for weight in model.weights):
@@ -96,11 +104,10 @@ def _train_through_graph(model: Any, data: Any) -> Logs:
             + " The model's own `trainable` is False, too."
             * (not model.trainable)
         )
-    xp = xumo.get_array_module(loss.data)
-    checks.reject(~xp.isfinite(loss.data), loss.data, _loss_not_finite)
-    one = wrap(xp.ones((), loss.data.dtype))
-    grads = backpropagate([(loss, one)], weights, free=True)
-    model.optimizer.apply([grads.get(weight) for weight in weights], weights)
+    checks.reject(~ops.isfinite(loss), loss, _loss_not_finite)
+    grads = gradients([(loss, None)], weights, free=True)
+    del loss  # Or the plan would have to return it.
+    model.optimizer.apply(grads, weights)
     return logs
 
 

@@ -75,7 +75,8 @@ class Device:
         if type(array) is np.ndarray:
             return _CPU
         if not on_gpu(array):
-            array = None if isinstance(array, np.ndarray) else getattr(array, "data", None)
+            # A Tensor that has no array yet is on the CPU, and asking for `data` would compute it.
+            array = getattr(array, "_array", None)
             if not on_gpu(array):
                 return _CPU
         card = array.device.id

@@ -55,7 +55,7 @@ class Tracer:
 
     def run(self, model: Any, inputs: Any) -> Any:
         """Return the outputs of inference. The model is left as it was."""
-        quiet = overriding(recording=False, fusing=False, debugging=False, added_losses={})
+        quiet = overriding(recording=False, debugging=False, added_losses={})
         with quiet, _restored(model), journal.Transaction(keep=False), self._installed(self):
             return model(inputs, training=False)
 

@@ -12,7 +12,6 @@ from dnn.core.members import overrides
 from dnn.graph import Shape, Tensor
 from dnn.graph.operand import Operand
 from dnn.graph.symbolic import Spec
-from dnn.layers.attention.fused_heads import FusableHeads
 from dnn.layers.attention.head_layout import HeadLayout
 from dnn.layers.attention.simple import differ, fused_rate, positions_mask
 from dnn.layers.base.axes import optional_axes, sample_axes, zero_padding
@@ -30,7 +29,7 @@ from dnn.ops.nn.attention import all_of, mix_heads
     "_compute_sliding_window_mask _make_output_dense _masked_softmax",
     "Override `call`, which can use `query_dense`, `key_dense`, `value_dense` and `output_dense`.",
 )
-class MultiHeadAttention(FusableHeads):
+class MultiHeadAttention(Layer):
     """For each head, softmax(q . k / sqrt(key_dim)) . v; then one projection of all the heads.
 
     q, k and v are projections of `query` (batch, targets, any depth), and of `key` and `value`

@@ -1,19 +1,13 @@
 """`AffineLayer`: what Dense and the convolutions share."""
 
 from collections.abc import Callable
-from functools import partial
-from typing import Any, ClassVar, Self
+from typing import Any
 
 from dnn import activations, constraints, initializers, regularizers
 from dnn.core import arguments
 from dnn.core.errors import DNNShapeError
 from dnn.graph import Param, Shape
-from dnn.layers.base import pair
-from dnn.layers.base.fused import FusedLayer, kernel_activation
-from dnn.layers.blocks.fusable import ADDS, SCALES
-from dnn.layers.blocks.packing import Packed
-from dnn.runtime import kernels
-from dnn.xumo import Array
+from dnn.layers.base.layer import Layer
 
 
 def activated_shape(layer: Any, shape: Shape) -> Shape:
@@ -25,18 +19,13 @@ def activated_shape(layer: Any, shape: Shape) -> Shape:
     return *shape[:-1], shape[-1] // 2
 
 
-class AffineLayer(FusedLayer):
+class AffineLayer(Layer):
     """A layer with a kernel, a bias and an activation."""
 
-    _weight_names: ClassVar[tuple[str, ...]] = ("kernel", "bias")
+    _casts_integers = True
+
     kernel: Param
     bias: Param | None = None
-    # What `_inference` can take on, beside an activation.
-    _packs: ClassVar[tuple[str, ...]] = ()
-    # On a block's copy: what it has absorbed.
-    _folded: Any = None
-    _adds = False
-    _absorbed_activation: Any = None
 
     def __init__(
         self,
@@ -79,58 +68,3 @@ class AffineLayer(FusedLayer):
 
     def _activate(self, y: Any) -> Any:
         return y if self.activation is None else self.activation(y)
-
-    def _fits(self, x: Array) -> bool:
-        return self._kernel_activation() is not None
-
-    def _kernel_activation(self) -> Any:
-        return self._absorbed_activation or kernel_activation(self.activation)
-
-    def _activated(
-        self, product: Callable[..., Array], *arguments: Any
-    ) -> tuple[Array, Array, Any]:
-        """Run a kernel whose last argument is the activation.
-
-        Return the output, what the activation's gradient is found from, and the activation.
-        """
-        activation = self._kernel_activation()
-        if activation in kernels.KEEP_INPUT:
-            z = product(*arguments, "linear")
-            return kernels.activate(z, activation), z, activation
-        y = product(*arguments, activation)
-        return y, y, activation
-
-    def _absorb(self, role: Any, follower: Any, *, packing: bool) -> bool:
-        if self._kernel_activation() != "linear":
-            return False
-        if role not in (ADDS, SCALES):
-            self._absorbed_activation = role
-        elif (
-            not (packing and role in self._packs) or self._adds or (role == SCALES and self._folded)
-        ):
-            return False
-        elif role == ADDS:
-            self._adds = True
-        else:
-            self._folded = follower
-        return True
-
-    def _packed(self, product: Any, packed: Packed, *settings: Any) -> Any:
-        """Return a packed product as a function of any addend and of the input."""
-        no_addend = () if self._adds else (None,)
-        return partial(product, *packed, self._kernel_activation(), *settings, *no_addend)
-
-    def _compute(self, args: Any, kwargs: dict[str, Any], training: bool | None, mask: Any) -> Any:
-        """Run the affine part on its kernel even where the activation has none."""
-        if kernel_activation(self.activation) or not self._forms.built_in:
-            return super()._compute(args, kwargs, training, mask)
-        linear, activation = self._split_activation()
-        return activation(linear._compute(args, kwargs, training, mask))
-
-    def _split_activation(self) -> tuple[Self, Any]:
-        node = self._copy()
-        if kernel_activation(self.activation):
-            return node, None
-        pair.inventory(self)  # Taken here, or each copy would take its own.
-        vars(node).update(_inventory=self._inventory, activation=None)
-        return node, self.activation

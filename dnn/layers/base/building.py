@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from dnn.core import arguments, foreign, journal, tree
-from dnn.core.errors import DNNError, DNNShapeError, DNNTypeError, DNNValueError
+from dnn.core.errors import DNNError, DNNShapeError, DNNTypeError, DNNValueError, sign
 from dnn.graph.context import overriding
 from dnn.graph.operand import Operand, Shape
 from dnn.graph.symbolic import Spec, link_call
@@ -42,17 +42,6 @@ def staged_init(cls: type, init: _Method) -> _Method:
                 self.trainable = False
 
     return construct
-
-
-def sign(error: Exception, label: str) -> None:
-    """Make an error say which layer it came from: the innermost one."""
-    if getattr(error, "_signed", False):
-        return
-    error._signed = True  # type: ignore[attr-defined]
-    if not isinstance(error, DNNError):
-        error.add_note(f"Raised in {label}.")
-    elif str(label) not in str(error):
-        error.args = (f"{label}: {error}",)
 
 
 def declared_shape(layer: "Layer", shape: Any, dim: Any, batch_shape: Any) -> Shape | None:

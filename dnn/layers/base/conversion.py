@@ -38,7 +38,7 @@ def convert_arguments(layer: "Layer", args: tuple[Any, ...], kwargs: dict[str, A
             raise not_numbers(value, x.dtype)
         if isinstance(x, SymbolicTensor):
             return x
-        wanted = layer.autocast if x.data.dtype.kind == "f" else layer._casts_integers
+        wanted = layer.autocast if x.dtype.kind == "f" else layer._casts_integers
         return cast(x, layer._dtype) if wanted else x
 
     def convert_option(value: Any) -> Any:

@@ -3,16 +3,22 @@
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
+import numpy as np
+
 from dnn import regularizers, xumo
-from dnn.core import absent, arguments, tree
+from dnn.core import absent, arguments, journal, revision, tree
 from dnn.core.config import Configurable, argument_names
-from dnn.core.errors import DNNTypeError, DNNValueError
+from dnn.core.dtypes import NUMERIC_KINDS
+from dnn.core.errors import DNNTypeError, DNNValueError, sign
+from dnn.core.members import is_dnns
 from dnn.core.seeds import SeedGenerator
-from dnn.graph import Param, Tensor, replacement
+from dnn.graph import Param, Tensor, replacement, tape
 from dnn.graph.context import context
 from dnn.graph.probing import probe
+from dnn.graph.skipping import skip
 from dnn.graph.symbolic import RememberedLink, SymbolicLink, has_symbolic, link_call
 from dnn.graph.symbolic_masks import probe_with_masks
+from dnn.graph.tensor import borrow
 from dnn.layers.base import assignments, building, conversion, masks, pair, placement
 from dnn.layers.base.forms import Forms, Signature
 from dnn.layers.base.input_spec import check_inputs
@@ -57,8 +63,9 @@ class Layer(WeightOwner, Configurable):
     # The class whose constructor or `build` is running.
     _stage: type | None = None
     _outgrew_pair = False
-    # Whether a block has been planned from the layer's settings.
-    _watched = False
+    # Whether the class is dnn's own, so that its calls may be skipped.
+    _is_dnns: ClassVar[bool] = False
+    _unrelated = frozenset({"_recorded", "_first_call", "_built_with", "_forms", "_inventory"})
     _warned_of_mask = False
     _first_call: RememberedLink | None = None
     _first_shapes: Any = None
@@ -82,6 +89,7 @@ class Layer(WeightOwner, Configurable):
             if owner is cls or not issubclass(owner, Layer):
                 setattr(cls, name, stage(owner, getattr(cls, name)))
         cls._forms = Forms(cls, Layer.__mro__)
+        cls._is_dnns = is_dnns(cls)
 
     def __init__(
         self,
@@ -155,6 +163,25 @@ class Layer(WeightOwner, Configurable):
         return self._wiring().outputs()
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        outermost = not isinstance(context.caller, Layer)
+        if outermost:
+            self._begin_outermost_call()
+        if self._is_dnns and self.built:
+            outputs = self._call_or_skip(args, kwargs)
+        else:
+            outputs = self._call(args, kwargs)
+        if outermost and not context.recording and not journal.is_open():
+            tape.flush()  # No gradient can follow, so there is nothing to wait for.
+        return outputs
+
+    def _call_or_skip(self, args: _Args, kwargs: _Kwargs) -> Any:
+        if len(args) == 1 and type(args[0]) is np.ndarray and args[0].dtype.kind in NUMERIC_KINDS:
+            args = (borrow(args[0]),)
+        if masks.masks_of(_inputs(args)) is not None or kwargs.get("mask") is not None:
+            context.masks_received += 1
+        return skip(self, Layer._call, args, kwargs)
+
+    def _call(self, args: _Args, kwargs: _Kwargs) -> Any:
         try:
             if not self.__dict__.keys().isdisjoint(self._forms.hooks):
                 self._follow_patches()
@@ -174,15 +201,13 @@ class Layer(WeightOwner, Configurable):
         public = name[0] != "_" and not self._per_call
         if public:
             assignments.note(self, name, value)
-        object.__setattr__(self, name, value)
-        if public and self._watched:
-            Param._revision += 1
+        super().__setattr__(name, value)
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} name={self.name} built={self.built}>"
 
     def _call_bound(self, args: _Args, kwargs: _Kwargs, device: xumo.Device | None) -> Any:
-        if not conversion.is_plain(args, kwargs) or args[0].data.dtype != self._dtype:
+        if not conversion.is_plain(args, kwargs) or args[0].dtype != self._dtype:
             args, kwargs = conversion.convert_arguments(self, args, kwargs)
             if has_symbolic(args, kwargs):
                 return self._call_symbolic(args, kwargs)
@@ -192,7 +217,7 @@ class Layer(WeightOwner, Configurable):
         return self._call_in_context(args, kwargs)
 
     def _note_new_weight(self, weight: Param) -> None:
-        Param._revision += 1
+        revision.advance()
         known_to_pair = self._stage and issubclass(self._forms.pair_owner, self._stage)
         if weight._created_trainable and not known_to_pair:
             self._outgrew_pair = True
@@ -223,8 +248,6 @@ class Layer(WeightOwner, Configurable):
 
     def _call_in_context(self, args: _Args, kwargs: _Kwargs) -> Any:
         caller, outer_training, stream = context.caller, context.training, context.stream
-        if not isinstance(caller, Layer):
-            self._begin_outermost_call()
         training = kwargs.pop("training", None)
         if training is None:
             training = outer_training
@@ -327,9 +350,14 @@ class Layer(WeightOwner, Configurable):
             raise NotWiredError(self)
         return self._first_call.link(self)
 
+    @property
+    def _error_label(self) -> str:
+        """What a check that fails after the call has returned is signed with."""
+        return str(self.label)
+
     def _sign(self, error: Exception) -> None:
         if "_name" in vars(self):
-            building.sign(error, self.label)
+            sign(error, self.label)
 
 
 Layer._forms = Forms(Layer, Layer.__mro__)

@@ -7,7 +7,7 @@ from dnn.core import tree
 from dnn.core.errors import DNNShapeError, warn
 from dnn.graph import Tensor
 from dnn.graph.context import context
-from dnn.graph.node import alias
+from dnn.graph.operation import alias
 from dnn.graph.tensor import as_tensor
 
 if TYPE_CHECKING:

@@ -7,7 +7,7 @@ from typing import Any, Self
 from numpy.typing import NDArray
 
 from dnn import constraints, initializers, ops, regularizers
-from dnn.core import allowance, arguments
+from dnn.core import allowance, arguments, journal, revision
 from dnn.core.dtypes import Policy, as_dtype
 from dnn.core.errors import DNNShapeError, DNNTypeError, DNNValueError
 from dnn.core.members import Default, members
@@ -61,7 +61,7 @@ class WeightOwner(LayerNode):
     @trainable.setter
     def trainable(self, value: bool) -> None:
         value = arguments.flag(self.label, "trainable", value)
-        Param._revision += 1
+        revision.advance()
         for layer in self._family():
             layer._trainable = value
             for weight in layer._own_weights():
@@ -173,6 +173,7 @@ class WeightOwner(LayerNode):
         """From `call`, add a term to the training loss. It lasts until the next outermost call."""
         if context.dry_run:
             return
+        journal.disturb()
         terms = list(loss) if isinstance(loss, (list, tuple)) else [loss]
         if self._per_call or any(isinstance(t, SymbolicTensor) or callable(t) for t in terms):
             raise DNNTypeError(

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from dnn.core import tree
+from dnn.core import revision, tree
 from dnn.core.errors import DNNTypeError
 from dnn.graph import Param, Tensor
 from dnn.graph.context import context, overriding
@@ -18,7 +18,7 @@ class Inventory:
     """A layer's own weights that the pair is given, and the names of its other state."""
 
     def __init__(self, layer: "Layer") -> None:
-        self.revision = Param._revision
+        self.revision = revision.current
         self.weights = [weight for weight in layer._own_weights() if weight._created_trainable]
         self.state_names = [
             name
@@ -28,7 +28,7 @@ class Inventory:
 
 
 def inventory(layer: "Layer") -> Inventory:
-    if layer._inventory is None or layer._inventory.revision != Param._revision:
+    if layer._inventory is None or layer._inventory.revision != revision.current:
         layer._inventory = Inventory(layer)
     return layer._inventory
 
@@ -120,7 +120,7 @@ def as_it_was(layer: "Layer", state: dict[str, Any] | None) -> "Layer":
 
 
 def _clone(value: Any) -> Any:
-    """Copy a Param. `assign` never writes into its array, so this is a snapshot."""
+    """Copy a Param. Nothing writes into an array that `data` has given out."""
     clone = object.__new__(type(value))
-    vars(clone).update(vars(value))
+    vars(clone).update(vars(value), _array=value.data, _exposed=True)
     return clone

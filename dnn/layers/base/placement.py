@@ -2,8 +2,8 @@
 
 from typing import TYPE_CHECKING, Any
 
-from dnn.core import tree
-from dnn.graph import Param, Tensor
+from dnn.core import revision, tree
+from dnn.graph import Tensor
 from dnn.graph.transfer import gpu_among, move
 from dnn.xumo import Device
 
@@ -16,9 +16,9 @@ def device_of(layer: "Layer", inputs: Any = ()) -> Device:
 
     With none, that is where it was last moved, else the GPU of its inputs, else the current one.
     """
-    if layer._placed is None or layer._placed[0] != Param._revision:
+    if layer._placed is None or layer._placed[0] != revision.current:
         weights = layer.weights
-        layer._placed = Param._revision, Device.of(weights[0].data) if weights else None
+        layer._placed = revision.current, Device.of(weights[0]) if weights else None
     return layer._placed[1] or layer._home or gpu_among(tree.flatten(inputs)) or Device.current()
 
 

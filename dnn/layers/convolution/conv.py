@@ -1,20 +1,15 @@
 """Convolution layers, and what the transposed and depthwise ones share with them."""
 
 import functools
-from collections.abc import Sequence
 from typing import Any, ClassVar
 
 from dnn import ops
 from dnn.core import arguments
 from dnn.core.errors import DNNShapeError, DNNValueError
-from dnn.graph import Param, Shape, Tensor
+from dnn.graph import Shape, Tensor
 from dnn.layers.base.affine import AffineLayer, activated_shape
 from dnn.layers.base.input_spec import InputSpec, known_size
-from dnn.layers.blocks.fusable import ADDS, SCALES
-from dnn.layers.blocks.packing import Form, Packed, Packs
-from dnn.layers.convolution import grouped
 from dnn.ops.nn.windows import Size, Window, check_data_format, join_shape, pads, split_shape
-from dnn.runtime import kernels
 from dnn.xumo import Array
 
 
@@ -22,7 +17,6 @@ class SlidingLayer(AffineLayer):
     """A layer whose kernel slides over `rank` spatial axes."""
 
     rank: ClassVar[int]
-    _packs: ClassVar[tuple[str, ...]] = SCALES, ADDS
     _paddings: ClassVar[tuple[str, ...]] = ("valid", "same")
 
     def _set_window(
@@ -60,44 +54,6 @@ class SlidingLayer(AffineLayer):
             trailing = 0 if self.data_format == "channels_last" else self.rank
             y = y + ops.reshape(self.bias, self.bias.shape + (1,) * trailing)
         return self._activate(y)
-
-    def _fits(self, x: Array) -> bool:
-        return self.rank < 3 and self.data_format == "channels_last" and super()._fits(x)
-
-    def _plane_settings(self, x: Array) -> tuple[Any, ...]:
-        window = self._window()
-        return plane_settings(window, pads(window, x.shape[1:-1]))
-
-    def _passes(self) -> tuple[Any, Any]:
-        """Return the kernels for the forward and the backward pass."""
-        return kernels.conv2d, kernels.conv2d_backward
-
-    def _fused_forward(self, x: Array, kernel: Array, bias: Array = None) -> Array:
-        return self._convolve(self._passes(), self._plane_settings(x), x, kernel, bias)
-
-    def _convolve(self, passes: Any, settings: Any, x: Array, kernel: Array, bias: Array) -> Array:
-        x, kernel = as_planes(x, kernel)
-        y, kept, activation = self._activated(passes[0], x, kernel, bias, *settings)
-        self._saved = passes[1], x, kernel, kept, (*settings, activation), bias is not None
-        return y if self.rank == 2 else y[:, 0]
-
-    def _fused_backward(self, dy: Array) -> Any:
-        return self._convolve_backward(self._saved, dy, self.needs_grad)
-
-    def _convolve_backward(
-        self, saved: Any, dy: Array, needs: Sequence[bool], *earlier: Array
-    ) -> Any:
-        backward, x, kernel, y, settings, biased = saved
-        wanted = needs[0], needs[1], biased and needs[2]
-        gradients = backward(x, kernel, y, dy.reshape(y.shape), *settings, *wanted, *earlier)
-        return from_planes(self.rank, *gradients)[: 2 + biased]
-
-    def _pack(self, packs: Packs, kernel: Param, form: Form = "product") -> Packed:
-        return packs.get(kernel, self.bias, (1, *kernel.shape)[-4:], self._folded, form)
-
-    def _on_planes(self, run: Any) -> Any:
-        """Adapt a function of images to this layer's rank."""
-        return run if self.rank == 2 else lambda *lines: run(*[x[:, None] for x in lines])[:, 0]
 
 
 def reject_dilated_strides(layer: Any) -> None:
@@ -175,24 +131,6 @@ class _Conv(SlidingLayer):
 
     def call(self, inputs: Tensor) -> Any:
         return self._finish(self.convolution_op(inputs, self.kernel))
-
-    def _passes(self) -> tuple[Any, Any]:
-        return super()._passes() if self.groups == 1 else (grouped.conv2d, grouped.conv2d_backward)
-
-    def _pull(self, dy: Array, earlier: Array) -> Any:
-        if self.groups > 1 or earlier is None:
-            return super()._pull(dy, earlier)
-        earlier = earlier if self.rank == 2 else earlier[:, None]
-        return self._convolve_backward(self._saved, dy, self.needs_grad, earlier)
-
-    def _absorb(self, role: Any, follower: Any, *, packing: bool) -> bool:
-        return super()._absorb(role, follower, packing=packing and self.groups == 1)
-
-    def _inference(self, xs: Sequence[Array], packs: Packs) -> Any:
-        if self.groups > 1:
-            return None
-        packed, settings = self._pack(packs, self.kernel), self._plane_settings(xs[0])
-        return self._on_planes(self._packed(kernels.packed_conv2d, packed, *settings))
 
 
 def from_planes(rank: int, dx: Array, dkernel: Array, dbias: Array) -> tuple[Array, Array, Array]:

@@ -1,17 +1,12 @@
 """Convolutions of each channel alone."""
 
-from collections.abc import Sequence
 from typing import Any
 
 from dnn import constraints, initializers, ops, regularizers
 from dnn.core import arguments
 from dnn.graph import Shape, Tensor
-from dnn.layers.blocks.fusable import SCALES
-from dnn.layers.blocks.packing import Packs
-from dnn.layers.convolution.conv import SlidingLayer, as_planes, from_planes
+from dnn.layers.convolution.conv import SlidingLayer
 from dnn.ops.nn.windows import Size, split_shape
-from dnn.runtime import kernels
-from dnn.xumo import Array
 
 _POINTWISE = (1, 1), ((0, 0), (0, 0)), (1, 1)
 
@@ -32,8 +27,6 @@ class _Channelwise(SlidingLayer):
 
 
 class _DepthwiseConv(_Channelwise):
-    _packs = (SCALES,)
-
     def __init__(
         self,
         kernel_size: Size,
@@ -77,18 +70,8 @@ class _DepthwiseConv(_Channelwise):
     def call(self, inputs: Tensor) -> Any:
         return self._finish(ops.depthwise_conv(inputs, self.kernel, *self._settings()))
 
-    def _passes(self) -> tuple[Any, Any]:
-        return kernels.depthwise_conv2d, kernels.depthwise_conv2d_backward
-
-    def _inference(self, xs: Sequence[Array], packs: Packs) -> Any:
-        weights = self._pack(packs, self.kernel, "depthwise")
-        others = *weights, *self._plane_settings(xs[0]), self._kernel_activation()
-        return self._on_planes(lambda x: kernels.depthwise_conv2d(x, *others))
-
 
 class _SeparableConv(_Channelwise):
-    _weight_names = ("depthwise_kernel", "pointwise_kernel", "bias")
-
     def __init__(
         self,
         filters: int,
@@ -139,38 +122,6 @@ class _SeparableConv(_Channelwise):
     def call(self, inputs: Tensor) -> Any:
         weights = self.depthwise_kernel, self.pointwise_kernel
         return self._finish(ops.separable_conv(inputs, *weights, *self._settings()))
-
-    def _fused_forward(  # type: ignore[override]
-        self, x: Array, depthwise: Array, pointwise: Array, bias: Array = None
-    ) -> Array:
-        settings: Any = *self._plane_settings(x), "linear"
-        x, depthwise = as_planes(x, depthwise)
-        z = kernels.depthwise_conv2d(x, depthwise, None, *settings)
-        z = z if self.rank == 2 else z[:, 0]
-        y = self._convolve(self._passes(), _POINTWISE, z, pointwise, bias)
-        self._depthwise_saved = x, depthwise, settings
-        return y
-
-    def _fused_backward(self, dy: Array) -> Any:
-        (x, depthwise, settings), saved = self._depthwise_saved, self._saved
-        needs = self.needs_grad
-        dz, *others = self._convolve_backward(saved, dy, (needs[0] or needs[1], *needs[2:]))
-        if dz is None:
-            return None, None, *others
-        dz = dz if self.rank == 2 else dz[:, None]
-        wanted: Any = needs[0], needs[1], False
-        found = kernels.depthwise_conv2d_backward(x, depthwise, None, dz, *settings, *wanted)
-        return *from_planes(self.rank, *found)[:2], *others
-
-    def _inference(self, xs: Sequence[Array], packs: Packs) -> Any:
-        shape = (1, *self.depthwise_kernel.shape)[-4:]
-        depthwise = packs.get(self.depthwise_kernel, None, shape, form="depthwise")
-        others: Any = *depthwise, *self._plane_settings(xs[0]), "linear"
-        pointwise = self._pack(packs, self.pointwise_kernel)
-        mix = self._packed(kernels.packed_conv2d, pointwise, *_POINTWISE)
-        return self._on_planes(
-            lambda *arrays: mix(*arrays[:-1], kernels.depthwise_conv2d(arrays[-1], *others))
-        )
 
 
 class DepthwiseConv1D(_DepthwiseConv):

@@ -2,20 +2,15 @@
 
 import functools
 import math
-from collections.abc import Sequence
 from typing import Any, ClassVar
 
 from dnn import ops
 from dnn.core import arguments
 from dnn.core.errors import DNNShapeError
 from dnn.graph import Shape, Tensor
-from dnn.layers.base.fused import FusedLayer
 from dnn.layers.base.input_spec import InputSpec
 from dnn.layers.base.layer import Layer
-from dnn.layers.blocks.fusable import POOLS
 from dnn.ops.nn.windows import Size, Sizes, Window, check_data_format, join_shape, pads, split_shape
-from dnn.runtime import kernels
-from dnn.xumo import Array
 
 _Passes = list[tuple[Sizes, tuple[Any, Any, Any]]]
 
@@ -45,16 +40,14 @@ def _pooled_shape(layer: Any, shape: Shape, sizes: Sizes) -> Shape:
     return join_shape(batch, sizes, channels, layer.data_format)
 
 
-class _Pooling(FusedLayer):
+class _Pooling(Layer):
+    _casts_integers = True
     rank: ClassVar[int]
 
     def __init__(self, data_format: str | None, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.data_format = check_data_format(self, data_format)
         self.input_spec = InputSpec(ndim=self.rank + 2)
-
-    def _fits(self, x: Array) -> bool:
-        return self.data_format == "channels_last"
 
 
 class _LocalPooling(_Pooling):
@@ -97,29 +90,6 @@ class _MaxPooling(_LocalPooling):
     def call(self, inputs: Tensor) -> Any:
         return ops.max_pool(inputs, self.pool_size, self.strides, self.padding, self.data_format)
 
-    def _fused_forward(self, x: Array) -> Array:
-        passes, shape = _passes(self._window(), x.shape)
-        y, runs = x, []
-        for image, geometry in passes:
-            source = y.reshape(image)
-            y = kernels.max_pool2d(source, *geometry)
-            runs.append((source, y, geometry))
-        self._saved = x.shape, runs
-        return y.reshape(shape)
-
-    def _fused_backward(self, dy: Array) -> Array:
-        shape, runs = self._saved
-        for x, y, geometry in reversed(runs):
-            dy = kernels.max_pool2d_backward(x, y, dy.reshape(y.shape), *geometry)
-        return dy.reshape(shape)
-
-    def _role(self, xs: Sequence[Array]) -> Any:
-        return POOLS if self.rank == 2 else None
-
-    def _geometry(self, shape: Shape) -> Any:
-        """Return the kernel's window, strides and pads for images of this shape."""
-        return _passes(self._window(), shape)[0][0][1]
-
 
 class _AveragePooling(_LocalPooling):
     compute_output_shape = _LocalPooling._output_shape
@@ -127,21 +97,6 @@ class _AveragePooling(_LocalPooling):
     def call(self, inputs: Tensor) -> Any:
         settings = self.pool_size, self.strides, self.padding, self.data_format
         return ops.average_pool(inputs, *settings)
-
-    def _fused_forward(self, x: Array) -> Array:
-        passes, shape = _passes(self._window(), x.shape)
-        y, runs = x, []
-        for image, geometry in passes:
-            y = kernels.average_pool2d(y.reshape(image), *geometry)
-            runs.append((image, y.shape, geometry))
-        self._saved = x.shape, runs
-        return y.reshape(shape)
-
-    def _fused_backward(self, dy: Array) -> Array:
-        shape, runs = self._saved
-        for image, pooled, geometry in reversed(runs):
-            dy = kernels.average_pool2d_backward(image, dy.reshape(pooled), *geometry)
-        return dy.reshape(shape)
 
 
 class _GlobalPooling(_Pooling):
@@ -169,33 +124,12 @@ class _GlobalMaxPooling(_GlobalPooling):
     def call(self, inputs: Tensor) -> Any:
         return ops.max(inputs, self._axes(inputs), self.keepdims)
 
-    def _fused_forward(self, x: Array) -> Array:
-        shape, (image, geometry) = self._output_shape(x.shape), _whole(x.shape)
-        y = kernels.max_pool2d(x.reshape(image), *geometry)
-        self._saved = x, y[:, 0, 0]
-        return y.reshape(shape)
-
-    def _fused_backward(self, dy: Array) -> Array:
-        x, y = self._saved
-        positions = x.reshape(len(x), math.prod(x.shape[1:-1]), x.shape[-1])
-        return kernels.global_max_pool_backward(positions, y, dy.reshape(y.shape)).reshape(x.shape)
-
 
 class _GlobalAveragePooling(_GlobalPooling):
     compute_output_shape = _GlobalPooling._output_shape
 
     def call(self, inputs: Tensor) -> Any:
         return ops.mean(inputs, self._axes(inputs), self.keepdims)
-
-    def _fused_forward(self, x: Array) -> Array:
-        shape, (image, geometry) = self._output_shape(x.shape), _whole(x.shape)
-        self._saved = x.shape, image, geometry
-        return kernels.average_pool2d(x.reshape(image), *geometry).reshape(shape)
-
-    def _fused_backward(self, dy: Array) -> Array:
-        shape, image, geometry = self._saved
-        dy = dy.reshape(shape[0], 1, 1, shape[-1])
-        return kernels.average_pool2d_backward(image, dy, *geometry).reshape(shape)
 
 
 class _AdaptivePooling(Layer):
@@ -306,9 +240,6 @@ class GlobalAveragePooling1D(_GlobalAveragePooling):
 
     def compute_mask(self, inputs: Any, previous_mask: Any = None) -> None:
         return None
-
-    def _fused_forward(self, x: Array, mask: None = None) -> Array:
-        return super()._fused_forward(x)
 
 
 class GlobalAveragePooling2D(_GlobalAveragePooling):

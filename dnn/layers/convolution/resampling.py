@@ -3,16 +3,13 @@
 from collections.abc import Iterable, Sequence
 from typing import Any, ClassVar
 
-from dnn import ops, xumo
+from dnn import ops
 from dnn.core import arguments
 from dnn.core.errors import DNNShapeError
 from dnn.graph import Shape, Tensor
-from dnn.layers.base.fused import FusedLayer
 from dnn.layers.base.input_spec import InputSpec
 from dnn.layers.base.layer import Layer
 from dnn.ops.nn.windows import Size, check_data_format, check_margins, join_shape, split_shape
-from dnn.runtime import kernels
-from dnn.xumo import Array
 
 _Margins = int | Sequence[Size]
 
@@ -49,13 +46,10 @@ class _Resampling(Layer):
         return (setting,) if self.rank == 1 else setting
 
 
-class _Enlarging(_Resampling, FusedLayer):
+class _Enlarging(_Resampling):
     """A copy needs no kernel, but as a fused layer it does not break a block."""
 
     _casts_integers = False
-
-    def _fits(self, x: Array) -> bool:
-        return self.data_format == "channels_last"
 
 
 class _ZeroPadding(_Enlarging):
@@ -71,14 +65,6 @@ class _ZeroPadding(_Enlarging):
 
     def _new_size(self, size: int, axis: int) -> int:
         return size + int(sum(self._by_axis(self.padding)[axis]))
-
-    def _fused_forward(self, x: Array) -> Array:
-        y = xumo.get_array_module(x).zeros(self._output_shape(x.shape), x.dtype)
-        y[_inside(self._by_axis(self.padding))] = x
-        return y
-
-    def _fused_backward(self, dy: Array) -> Array:
-        return dy[_inside(self._by_axis(self.padding))]
 
 
 def _inside(margins: Any) -> tuple[slice, ...]:
@@ -128,24 +114,6 @@ class _UpSampling(_Enlarging):
 
     def _new_size(self, size: int, axis: int) -> int:
         return size * int(self._by_axis(self.size)[axis])
-
-    def _fits(self, x: Array) -> bool:
-        return self.interpolation == "nearest" and self.rank < 3 and x.size > 0 and super()._fits(x)
-
-    def _fused_forward(self, x: Array) -> Array:
-        window = (1, *self._by_axis(self.size))[-2:]
-        batch, height, width, channels = len(x), *(1, *x.shape[1:-1])[-2:], x.shape[-1]
-        shape = batch, height, window[0], width, window[1], channels
-        y = xumo.get_array_module(x).empty(shape, x.dtype)
-        y[...] = x.reshape(batch, height, 1, width, 1, channels)
-        self._saved = x.shape, (batch, height * window[0], width * window[1], channels), window
-        return y.reshape(self._output_shape(x.shape))
-
-    def _fused_backward(self, dy: Array) -> Array:
-        shape, image, window = self._saved
-        means = kernels.average_pool2d(dy.reshape(image), window, window, ((0, 0), (0, 0)))
-        means *= window[0] * window[1]
-        return means.reshape(shape)
 
 
 class ZeroPadding1D(_ZeroPadding):

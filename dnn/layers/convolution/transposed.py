@@ -1,16 +1,12 @@
 """Transposed convolution layers."""
 
-from collections.abc import Sequence
 from typing import Any
 
 from dnn import ops
 from dnn.core import arguments
 from dnn.graph import Shape, Tensor
-from dnn.layers.blocks.packing import Packs
-from dnn.layers.convolution.conv import SlidingLayer, plane_settings, reject_dilated_strides
+from dnn.layers.convolution.conv import SlidingLayer, reject_dilated_strides
 from dnn.ops.nn.windows import Size, Sizes, check_margins, transposed
-from dnn.runtime import kernels
-from dnn.xumo import Array
 
 
 class _ConvTranspose(SlidingLayer):
@@ -62,17 +58,6 @@ class _ConvTranspose(SlidingLayer):
 
     def _output_sizes(self, sizes: tuple[Any, ...]) -> tuple[Any, ...]:
         return transposed(self._window(), sizes, self.output_padding)[0]
-
-    def _plane_settings(self, x: Array) -> tuple[Any, ...]:
-        sizes, margins = transposed(self._window(), x.shape[1:-1], self.output_padding)
-        return (1, *sizes)[-2:], *plane_settings(self._window(), margins)
-
-    def _passes(self) -> tuple[Any, Any]:
-        return kernels.conv2d_transpose, kernels.conv2d_transpose_backward
-
-    def _inference(self, xs: Sequence[Array], packs: Packs) -> Any:
-        packed, settings = self._pack(packs, self.kernel, "transposed"), self._plane_settings(xs[0])
-        return self._on_planes(self._packed(kernels.packed_conv2d_transpose, packed, *settings))
 
 
 class Conv1DTranspose(_ConvTranspose):

@@ -8,39 +8,14 @@ from dnn.core import arguments
 from dnn.graph import Shape, Tensor
 from dnn.layers.base.affine import activated_shape
 from dnn.layers.base.axes import axes_argument, optional_axes, sample_axes, unpadded_along
-from dnn.layers.base.fused import FusedLayer, kernel_activation
 from dnn.layers.base.input_spec import InputSpec, known_size
 from dnn.layers.base.same_shape import ShapeKeeper
 from dnn.ops.axes import many_axes
 from dnn.ops.broadcasting import check_broadcast
 from dnn.ops.nn.attention import masked_softmax
-from dnn.runtime import kernels
-from dnn.xumo import Array
 
 
-class _Elementwise(ShapeKeeper, FusedLayer):
-    def _kernel_name(self) -> Any:
-        """Return what the kernels call this activation, or None if they lack it."""
-        raise NotImplementedError
-
-    def _fits(self, x: Array) -> bool:
-        return self._kernel_name() not in (None, "linear")
-
-    def _fused_forward(self, x: Array) -> Array:
-        name = self._kernel_name()
-        y = kernels.activate(x, name)
-        self._saved = x if name in kernels.KEEP_INPUT else y, name
-        return y
-
-    def _role(self, xs: Sequence[Array]) -> Any:
-        return self._kernel_name()
-
-    def _fused_backward(self, dy: Array) -> Array:
-        y, name = self._saved
-        return kernels.activate_backward(y, dy, name)
-
-
-class Activation(_Elementwise):
+class Activation(ShapeKeeper):
     """Apply a function, or the one in `dnn.activations` that a name stands for."""
 
     def __init__(self, activation: Any, **kwargs: Any) -> None:
@@ -53,11 +28,8 @@ class Activation(_Elementwise):
     def call(self, inputs: Tensor) -> Any:
         return self.activation(inputs)
 
-    def _kernel_name(self) -> Any:
-        return kernel_activation(self.activation)
 
-
-class ReLU(_Elementwise):
+class ReLU(ShapeKeeper):
     """x from `threshold` up to `max_value`, and `negative_slope * (x - threshold)` below."""
 
     def __init__(
@@ -80,20 +52,8 @@ class ReLU(_Elementwise):
     def call(self, inputs: Tensor) -> Any:
         return activations.relu(inputs, self.negative_slope, self.max_value, self.threshold)
 
-    def _kernel_name(self) -> Any:
-        if self.threshold or (self.negative_slope and self.max_value is not None):
-            return None
-        if self.negative_slope:
-            return _leaky(self.negative_slope)
-        return "relu" if self.max_value is None else "relu6" if self.max_value == 6 else None
 
-
-def _leaky(slope: float) -> Any:
-    # The kernel tells the side from its output, in which a smaller slope could lose the sign.
-    return ("leaky_relu", slope) if slope >= 1e-4 else None
-
-
-class LeakyReLU(_Elementwise):
+class LeakyReLU(ShapeKeeper):
     """x from 0 up, and `negative_slope * x` below. `alpha` is the slope's older name."""
 
     def __init__(
@@ -110,9 +70,6 @@ class LeakyReLU(_Elementwise):
 
     def call(self, inputs: Tensor) -> Any:
         return ops.leaky_relu(inputs, self.negative_slope)
-
-    def _kernel_name(self) -> Any:
-        return _leaky(self.negative_slope)
 
 
 class PReLU(ShapeKeeper):
@@ -156,7 +113,7 @@ class PReLU(ShapeKeeper):
         return ops.relu(inputs) - self.alpha * ops.relu(-inputs)
 
 
-class ELU(_Elementwise):
+class ELU(ShapeKeeper):
     """x above 0, and `alpha * (exp(x) - 1)` below."""
 
     def __init__(self, alpha: float = 1.0, **kwargs: Any) -> None:
@@ -168,9 +125,6 @@ class ELU(_Elementwise):
 
     def call(self, inputs: Tensor) -> Any:
         return ops.elu(inputs, self.alpha)
-
-    def _kernel_name(self) -> Any:
-        return "elu" if self.alpha == 1 else None
 
 
 class Softmax(ShapeKeeper):

@@ -8,14 +8,11 @@ from dnn import ops
 from dnn.core import arguments
 from dnn.core.seeds import SeedGenerator
 from dnn.graph import Shape, Tensor
-from dnn.layers.base.fused import FusedLayer
 from dnn.layers.base.input_spec import InputSpec
 from dnn.layers.base.layer import is_training
 from dnn.layers.base.same_shape import ShapeKeeper
 from dnn.ops.nn.windows import check_data_format, join_shape
 from dnn.ops.random import draws as random
-from dnn.runtime import kernels
-from dnn.xumo import Array
 
 # What `selu` tends to, far below 0.
 _SELU_FLOOR = -1.7580993408473766
@@ -40,7 +37,7 @@ class _Random(ShapeKeeper):
         return input_shape
 
 
-class Dropout(_Random, FusedLayer):
+class Dropout(_Random):
     """Zero each element with probability `rate`, and divide the others by 1 - rate.
 
     Args:
@@ -67,27 +64,6 @@ class Dropout(_Random, FusedLayer):
 
     def _drops(self, training: bool | None) -> bool:
         return self.rate > 0 and is_training(training)
-
-    def _fits(self, x: Array) -> bool:
-        return self.noise_shape is None and self.rate < 1 and self._drops(None)
-
-    def _block_fits(self, xs: Sequence[Array]) -> bool:
-        if self._drops(None):
-            return super()._block_fits(xs)
-        (x,) = xs
-        return kernels.fits(x) and x.dtype == self._dtype and self._meets_spec(x)
-
-    def _inference(self, xs: Sequence[Array], packs: Any) -> Any:
-        return None if self._drops(None) else lambda x: x
-
-    def _fused_forward(self, x: Array, training: bool | None = None) -> Array:
-        self._draw = None
-        if self._drops(training):
-            self._draw = self.rate, self.seed_generator.next(), random.first_index(x.shape)
-        return self._fused_backward(x)
-
-    def _fused_backward(self, dy: Array) -> Array:
-        return dy if self._draw is None else kernels.dropout(dy, *self._draw)
 
 
 class _SpatialDropout(Dropout):

@@ -1,10 +1,8 @@
 """The fully connected layer for any arrangement of axes."""
 
 import copy
-import math
 import re
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Sequence
 from typing import Any
 
 from dnn import initializers, ops
@@ -12,9 +10,6 @@ from dnn.core import arguments
 from dnn.graph import Shape, Tensor
 from dnn.layers.base.affine import AffineLayer, activated_shape
 from dnn.layers.base.input_spec import InputSpec, known_size
-from dnn.layers.blocks.packing import Packs
-from dnn.runtime import kernels
-from dnn.xumo import Array
 
 _TERM = r"\.\.\.[a-zA-Z]+|[a-zA-Z]+(?:\.\.\.)?"
 
@@ -151,37 +146,6 @@ class EinsumDense(AffineLayer):
     def call(self, inputs: Tensor, training: bool | None = None) -> Any:
         y = ops.einsum(self.equation, inputs, self.kernel)
         return self._activate(y if self.bias is None else y + self.bias)
-
-    def _fits(self, x: Array) -> bool:
-        return self._summed > 0 and super()._fits(x)
-
-    def _fused_forward(self, x: Array, kernel: Array, bias: Array = None, **_: Any) -> Array:
-        lead, summed = x.shape[: -self._summed], math.prod(x.shape[-self._summed :])
-        rows, matrix = x.reshape(math.prod(lead), summed), kernel.reshape(summed, -1)
-        shift = None if bias is None else bias.reshape(-1)
-        y, kept, activation = self._activated(kernels.dense, rows, matrix, shift)
-        shapes = [array.shape for array in (x, kernel, bias) if array is not None]
-        self._saved = shapes, rows, matrix, kept, activation
-        return y.reshape(lead + kernel.shape[self._summed :])
-
-    def _fused_backward(self, dy: Array) -> Any:
-        shapes, rows, matrix, y, activation = self._saved
-        wanted: Any = (*self.needs_grad, False)[:3]
-        found = kernels.dense_backward(rows, matrix, y, dy.reshape(y.shape), activation, *wanted)
-        pairs = zip(found, shapes, strict=False)
-        return tuple(None if dx is None else dx.reshape(shape) for dx, shape in pairs)
-
-    def _inference(self, xs: Sequence[Array], packs: Packs) -> Callable[..., Array]:
-        product, lead = self._packed_rows(packs), xs[0].shape[: -self._summed]
-        rows = (*lead, math.prod(self.kernel.shape[: self._summed]))
-        shape = lead + self.kernel.shape[self._summed :]
-        return lambda x: product(None, x.reshape(rows)).reshape(shape)
-
-    def _packed_rows(self, packs: Packs) -> Callable[..., Array]:
-        """Return the layer as a function of an addend or None, and of an input of flat rows."""
-        summed = math.prod(self.kernel.shape[: self._summed])
-        packed = packs.get(self.kernel, self.bias, (summed, self.kernel.size // summed))
-        return partial(kernels.packed_dense, *packed, self._kernel_activation())
 
 
 def _matrix_split(source: str, kernel: str, target: str, biased: str) -> int:

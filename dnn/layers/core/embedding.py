@@ -1,26 +1,24 @@
 """The layer that looks up a vector for each index."""
 
-from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from dnn import constraints, initializers, ops, regularizers, xumo
+from dnn import constraints, initializers, ops, regularizers
 from dnn.core import arguments, checks
 from dnn.core.errors import DNNIndexError, DNNTypeError, DNNValueError
 from dnn.graph import Shape, Tensor
 from dnn.graph.symbolic import Spec
-from dnn.layers.base.fused import FusedLayer
 from dnn.layers.base.input_spec import InputSpec
-from dnn.ops.numpy.indexing import GET_ITEM
-from dnn.runtime import kernels
+from dnn.layers.base.layer import Layer
+from dnn.ops.numpy.indexing import read_at
 from dnn.xumo import Array
 
 _INDEX_TYPES = frozenset(map(np.dtype, ("int32", "int64", "float32")))
 
 
-class Embedding(FusedLayer):
+class Embedding(Layer):
     """Replace each index from 0 to `input_dim` - 1 with a learnt vector of `output_dim` numbers.
 
     The indices may be whole floats. Any other value raises.
@@ -32,7 +30,6 @@ class Embedding(FusedLayer):
     """
 
     _casts_integers = False
-    _weight_names = ("embeddings",)
 
     def __init__(
         self,
@@ -92,31 +89,7 @@ class Embedding(FusedLayer):
         return config
 
     def call(self, inputs: Tensor) -> Any:
-        return GET_ITEM(self.embeddings, key=(self._checked(inputs.data),))
-
-    def _kernel_fits(self, x: Array, weights: Any, mask: Any) -> bool:
-        (table,) = weights
-        whole = table.shape == (self.input_dim, self.output_dim)
-        return whole and kernels.fits(table) and type(x) is type(table) and x.dtype.kind in "biuf"
-
-    def _block_fits(self, xs: Sequence[Array]) -> bool:
-        plain = self._forms.built_in and not self.mask_zero and self._meets_spec(xs[0])
-        return plain and self._kernel_fits(xs[0], [self.embeddings.data], None)
-
-    def _fused_forward(self, x: Array, table: Array, **_: Any) -> Array:
-        # The kernel checks the types that it takes, but only the CPU's can raise.
-        ready = x.dtype in _INDEX_TYPES and self.input_dim <= 2**24 and not xumo.on_gpu(x)
-        self._indices = (x if ready else self._checked(x)).reshape(-1)
-        try:
-            return kernels.gather_rows(table, self._indices).reshape(*x.shape, self.output_dim)
-        except IndexError as error:
-            failure = error
-        self._checked(x)
-        raise failure
-
-    def _fused_backward(self, dy: Array) -> Any:
-        rows = dy.reshape(-1, self.output_dim)
-        return None, kernels.scatter_rows(rows, self._indices, self.input_dim)
+        return read_at(self.embeddings, key=(self._checked(inputs.data),))
 
     def _output_specs(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         specs = super()._output_specs(args, kwargs)

@@ -1,12 +1,11 @@
 """Layers with several inputs or several outputs."""
 
 import functools
-import itertools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
-from dnn import ops, xumo
+from dnn import ops
 from dnn.core import arguments, hooks
 from dnn.core.errors import DNNShapeError
 from dnn.graph import Shape, Tensor
@@ -15,10 +14,7 @@ from dnn.layers.base.axes import axes_argument, sample_axes, unpadded_along, zer
 from dnn.layers.base.input_spec import InputSpec
 from dnn.layers.base.layer import Layer
 from dnn.layers.base.masks import spread
-from dnn.layers.blocks.fusable import ADDS, Fusable
 from dnn.ops.axes import one_axis
-from dnn.runtime import kernels
-from dnn.xumo import Array
 
 
 @hooks.refused("_merge_function", "Name it `call`.")
@@ -90,24 +86,7 @@ class _Elementwise(_Merge):
         )
 
 
-class _FusableMerge(_Merge, Fusable):
-    def _operands(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Any] | None:
-        listed = len(args) == 1 and not kwargs and isinstance(args[0], (list, tuple))
-        return list(args[0]) if listed else None
-
-    def _block_fits(self, xs: Sequence[Array]) -> bool:
-        return self.input_spec is None and all(
-            kernels.fits(x) and x.dtype == self._dtype for x in xs
-        )
-
-    def _block_shape(self, shapes: Sequence[Shape]) -> Shape:
-        return self._merged_shape(shapes)
-
-    def _is_plain(self) -> bool:
-        return super()._is_plain() and self._forms.built_in
-
-
-class Add(_Elementwise, _FusableMerge):
+class Add(_Elementwise):
     """Sum a list of tensors.
 
     Here and in the other elementwise merges, axes of size 1 broadcast, and an input of lower rank
@@ -119,34 +98,6 @@ class Add(_Elementwise, _FusableMerge):
 
     def compute_output_shape(self, input_shape: Sequence[Shape]) -> Shape:
         return self._merged_shape(input_shape)
-
-    def forward_node(self, *xs: Array) -> Array:
-        rank = max(x.ndim for x in xs)
-        self._shapes = [(x.shape, _lift(x.shape, rank)) for x in xs]
-        lifted = [x.reshape(shape) for x, (_, shape) in zip(xs, self._shapes, strict=True)]
-        return sum(lifted[1:], lifted[0])
-
-    def backward_node(self, dy: Array) -> tuple[Array, ...]:
-        def undo_broadcast(shape: Shape, lifted: Shape) -> Array:
-            axes = tuple(axis for axis, size in enumerate(lifted) if size != dy.shape[axis])
-            return (dy.sum(axis=axes) if axes else dy).reshape(shape)
-
-        return tuple(itertools.starmap(undo_broadcast, self._shapes))
-
-    def _block_fits(self, xs: Sequence[Array]) -> bool:
-        return len(xs) > 1 and all(x.shape == xs[0].shape for x in xs) and super()._block_fits(xs)
-
-    def _role(self, xs: Sequence[Array]) -> Any:
-        return ADDS if len(xs) == 2 else None
-
-    def _fused_forward(self, *xs: Array) -> Array:
-        return functools.reduce(kernels.add, xs)
-
-    def _fused_backward(self, dy: Array) -> Any:
-        return (dy,) * len(self.needs_grad)
-
-    def _pair_fits(self, args: Any, kwargs: dict[str, Any], mask: Any, weights: Any) -> bool:
-        return _one_type(args[0]) and super()._pair_fits(args, kwargs, mask, weights)
 
 
 class Subtract(_Elementwise):
@@ -215,7 +166,7 @@ def _one_type(tensors: Sequence[Tensor]) -> bool:
     return all(x.dtype == tensors[0].dtype for x in tensors)
 
 
-class Concatenate(_FusableMerge):
+class Concatenate(_Merge):
     """Join a list of tensors along `axis`."""
 
     def __init__(self, axis: int = -1, **kwargs: Any) -> None:
@@ -242,22 +193,6 @@ class Concatenate(_FusableMerge):
 
     def call(self, inputs: Sequence[Tensor]) -> Any:
         return ops.concatenate(inputs, self.axis)
-
-    def forward_node(self, *xs: Array) -> Array:
-        self._cuts = list(itertools.accumulate(x.shape[self.axis] for x in xs[:-1]))
-        return xumo.get_array_module(*xs).concatenate(xs, self.axis)
-
-    def backward_node(self, dy: Array) -> tuple[Array, ...]:
-        return tuple(xumo.get_array_module(dy).split(dy, self._cuts, self.axis))
-
-    def _fused_forward(self, *xs: Array) -> Array:
-        return self.forward_node(*xs)
-
-    def _fused_backward(self, dy: Array) -> Any:
-        return self.backward_node(dy)
-
-    def _pair_fits(self, args: Any, kwargs: dict[str, Any], mask: Any, weights: Any) -> bool:
-        return _one_type(args[0]) and super()._pair_fits(args, kwargs, mask, weights)
 
     def _merged_shape(self, shapes: Sequence[Shape]) -> Shape:
         rule = f"shapes that differ only on axis {self.axis}"
@@ -346,12 +281,6 @@ class Split(Layer):
 
     def call(self, inputs: Tensor) -> tuple[Tensor, ...]:
         return tuple(ops.split(inputs, [self.dim], self._checked_axis(inputs.shape)))
-
-    def forward_node(self, x: Array) -> tuple[Array, ...]:
-        return tuple(xumo.get_array_module(x).split(x, [self.dim], self._checked_axis(x.shape)))
-
-    def backward_node(self, *dys: Array) -> Array:
-        return xumo.get_array_module(*dys).concatenate(dys, self.axis)
 
     def _checked_axis(self, shape: Shape) -> int:
         axis = one_axis(self.label, self.axis, len(shape))

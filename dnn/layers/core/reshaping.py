@@ -2,22 +2,22 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from operator import methodcaller
 from typing import Any
 
 from dnn import ops
 from dnn.core import arguments
 from dnn.core.errors import DNNShapeError
 from dnn.graph import Shape, Tensor
-from dnn.layers.base.fused import FusedLayer
 from dnn.layers.base.input_spec import InputSpec
 from dnn.layers.base.layer import Layer
 from dnn.ops.nn.windows import check_data_format, to_channels_last
 from dnn.xumo import Array
 
 
-class _View(FusedLayer):
+class _View(Layer):
     """A reshape. It needs no kernel, but as a fused layer it does not break a block."""
+
+    _casts_integers = True
 
     _casts_integers = False
     _takes_strings = True
@@ -30,12 +30,6 @@ class _View(FusedLayer):
     def _view(self, x: Array, shape: Shape) -> Array:
         self._saved = x.shape
         return x.reshape(shape)
-
-    def _fused_backward(self, dy: Array) -> Array:
-        return dy.reshape(self._saved)
-
-    def _inference(self, xs: Sequence[Array], packs: Any) -> Any:
-        return methodcaller("reshape", self.compute_output_shape(xs[0].shape))
 
 
 class Flatten(_View):
@@ -51,12 +45,6 @@ class Flatten(_View):
     def call(self, inputs: Tensor) -> Any:
         x = to_channels_last(inputs, self.data_format) if inputs.ndim > 2 else inputs
         return ops.reshape(x, (x.shape[0], math.prod(x.shape[1:])))
-
-    def _fits(self, x: Array) -> bool:
-        return self.data_format == "channels_last"
-
-    def _fused_forward(self, x: Array) -> Array:
-        return self._view(x, (x.shape[0], math.prod(x.shape[1:])))
 
 
 class Reshape(_View):
@@ -77,9 +65,6 @@ class Reshape(_View):
 
     def call(self, inputs: Tensor) -> Any:
         return ops.reshape(inputs, self._resolve(inputs.shape))
-
-    def _fused_forward(self, x: Array) -> Array:
-        return self._view(x, self._resolve(x.shape))
 
     def _resolve(self, shape: Shape) -> tuple[Any, ...]:
         total, known = _product(shape[1:]), abs(math.prod(self.target_shape))

@@ -1,27 +1,22 @@
 """Batch normalisation, and what it shares with the layers that normalise each sample."""
 
-import itertools
 import math
 from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
 
 from dnn import constraints, initializers, ops, regularizers
-from dnn.core import arguments, checks, communicator
+from dnn.core import arguments, checks
 from dnn.core.dtypes import EPSILON
 from dnn.core.errors import DNNShapeError, NonFiniteError
 from dnn.graph import Param, Shape, Tensor
-from dnn.layers.base.fused import FusedLayer
 from dnn.layers.base.input_spec import InputSpec, known_size
 from dnn.layers.base.layer import is_training
 from dnn.layers.base.masks import spread
 from dnn.layers.base.same_shape import ShapeKeeper
-from dnn.layers.blocks.fusable import ADDS, SCALES
-from dnn.layers.blocks.pooled_norm import normalize_and_pool
 from dnn.ops.axes import one_axis
 from dnn.ops.conversion import widened
 from dnn.ops.ranks import sum_over_ranks
-from dnn.runtime import kernels
 from dnn.xumo import Array
 
 
@@ -89,7 +84,7 @@ def masked_moments(
     return mean, masked_mean(ops.square(ops.where(valid, x - mean, 0)), axes, valid, synchronized)
 
 
-class BatchNormalization(Standardizer, FusedLayer):
+class BatchNormalization(Standardizer):
     """gamma * (x - mean) / sqrt(variance + epsilon) + beta, for each index along `axis`.
 
     Training uses the batch's mean and biased variance, without its masked positions, and moves
@@ -105,7 +100,6 @@ class BatchNormalization(Standardizer, FusedLayer):
             rank's rows, in a job of several processes.
     """
 
-    _weight_names = ("gamma", "beta")
     # On a block's copy: what it has absorbed.
     _adds = False
     _absorbed_activation: Any = "linear"
@@ -226,63 +220,6 @@ class BatchNormalization(Standardizer, FusedLayer):
         _move(self.renorm_stddev, stddev, self.renorm_momentum)
         _move(self.moving_stddev, stddev, self.momentum)
         self.moving_variance._adopt((self.moving_stddev.data**2 - self.epsilon).clip(0, None))
-
-    def _fits(self, x: Array) -> bool:
-        if self.synchronized and communicator.size > 1:
-            return False
-        last = self.axis in (-1, x.ndim - 1)
-        return last and not self.renorm and kernels.fits(self.moving_mean.data)
-
-    def _fused_forward(
-        self, x: Array, *weights: Array, training: Any = None, addend: Array = None, **_: Any
-    ) -> Array:
-        gamma = None if self.gamma is None else weights[0]
-        beta = None if self.beta is None else weights[-1]
-        if from_batch := self._uses_batch(x, training):
-            mean, variance = kernels.moments(x)
-            self._move_statistics(mean, variance)
-        else:
-            mean, variance = self.moving_mean.data, self.moving_variance.data
-        operands = x, mean, variance, gamma, beta, self.epsilon, addend, self._absorbed_activation
-        if self._pooling is None:
-            self._saved = partial(kernels.batch_norm_backward, *operands), from_batch
-            return kernels.batch_norm(*operands)
-        y, backward = normalize_and_pool(operands, self._pooling._geometry(x.shape))
-        self._saved = backward, from_batch
-        return y
-
-    def _fused_backward(self, dy: Array) -> Any:
-        backward, from_batch = self._saved
-        found = backward(dy, from_batch, self.needs_grad[0])
-        present = True, self.gamma is not None, self.beta is not None, self._adds
-        return tuple(itertools.compress(found, present))
-
-    def _role(self, xs: Sequence[Array]) -> Any:
-        return None if self._uses_batch(xs[0], None) else SCALES
-
-    def _absorb(self, role: Any, follower: Any, *, packing: bool) -> bool:
-        if self._absorbed_activation != "linear" or role == SCALES or (self._adds and role == ADDS):
-            return False
-        if role == ADDS:
-            self._adds = True
-        else:
-            self._absorbed_activation = role
-        return True
-
-    def _absorb_pooling(self, follower: Any, *, packing: bool) -> bool:
-        if not self._adds and self._absorbed_activation not in kernels.KEEP_INPUT:
-            self._pooling = follower
-        return self._pooling is not None
-
-    def _fold_into(self, kernel: Array, bias: Array) -> tuple[Array, Array]:
-        """Return the weights of an affine layer that also applies the stored statistics."""
-        scale = (self.moving_variance.data.astype("float64") + self.epsilon) ** -0.5
-        if self.gamma is not None:
-            scale *= self.gamma.data
-        shift = (bias.astype("float64") - self.moving_mean.data) * scale
-        if self.beta is not None:
-            shift += self.beta.data
-        return kernel * scale.astype("float32"), shift.astype("float32")
 
 
 def _move(stored: Param, batch: Array, momentum: float) -> None:

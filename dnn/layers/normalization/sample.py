@@ -1,41 +1,31 @@
 """Layers that normalise each sample by its own statistics, which leave out its padding."""
 
 import math
-from collections.abc import Callable, Iterable, Sequence
-from functools import partial
+from collections.abc import Iterable, Sequence
 from typing import Any, ClassVar
 
 from dnn import ops
-from dnn.core import arguments, hooks, tree
+from dnn.core import arguments, hooks
 from dnn.core.errors import DNNShapeError
 from dnn.graph import Shape, Tensor
 from dnn.layers.base.axes import axes_argument, sample_axes, unpadded_along, zero_padding
-from dnn.layers.base.fused import FusedLayer
 from dnn.layers.base.input_spec import InputSpec, known_size
+from dnn.layers.base.layer import Layer
 from dnn.layers.base.same_shape import ShapeKeeper
-from dnn.layers.blocks.packing import Packs
 from dnn.layers.normalization.batch import Standardizer, masked_mean, masked_moments
 from dnn.ops.axes import many_axes
 from dnn.ops.conversion import widened
-from dnn.runtime import kernels
 from dnn.xumo import Array
 
 
-class _ByRows(FusedLayer):
+class _ByRows(Layer):
     """A normalisation whose kernel serves when its axes are the last ones."""
+
+    _casts_integers = True
 
     axis: int | list[int]
     epsilon: float
     _centered: ClassVar[bool]
-
-    def _kernel_fits(self, x: Array, weights: Any, mask: Any) -> bool:
-        axes = many_axes(self.label, self.axis, x.ndim)
-        first = x.ndim - len(axes)
-        # Padding that is within a row must be left out of its statistics.
-        if min(axes) != first or any(m is not None and m.ndim > first for m in tree.flatten(mask)):
-            return False
-        fitting = all(weight.shape == x.shape[first:] for weight in weights)
-        return fitting and super()._kernel_fits(x, weights, None)
 
     def _rows(self, x: Array) -> tuple[int, ...]:
         first = x.ndim - (1 if isinstance(self.axis, int) else len(self.axis))
@@ -47,26 +37,6 @@ class _ByRows(FusedLayer):
         held = (getattr(self, name) is not None for name in self._weight_names)
         return [*(next(given).reshape(-1) if has else None for has in held), None][:2]
 
-    def _fused_forward(self, x: Array, *weights: Array, **_: Any) -> Array:
-        (gamma, beta), rows = self._vectors(weights), x.reshape(self._rows(x))
-        self._saved = rows, gamma, beta, [weight.shape for weight in weights]
-        return kernels.layer_norm(gamma, beta, self.epsilon, self._centered, rows).reshape(x.shape)
-
-    def _fused_backward(self, dy: Array) -> Any:
-        rows, gamma, beta, shapes = self._saved
-        dx, dgamma, dbeta = kernels.layer_norm_backward(
-            gamma, self.epsilon, self._centered, rows, dy.reshape(rows.shape), self.needs_grad[0]
-        )
-        found = [dw for dw, weight in ((dgamma, gamma), (dbeta, beta)) if weight is not None]
-        dweights = [dw.reshape(shape) for dw, shape in zip(found, shapes, strict=True)]
-        return None if dx is None else dx.reshape(dy.shape), *dweights
-
-    def _inference(self, xs: Sequence[Array], packs: Packs) -> Callable[..., Array] | None:
-        if self._rows(xs[0]) != xs[0].shape:
-            return None
-        gamma, beta = self._vectors(weight.data for weight in self._pair_weights())
-        return partial(kernels.layer_norm, gamma, beta, self.epsilon, self._centered)
-
 
 class LayerNormalization(Standardizer, _ByRows):
     """gamma * (x - mean) / sqrt(variance + epsilon) + beta, with statistics over `axis`.
@@ -74,7 +44,6 @@ class LayerNormalization(Standardizer, _ByRows):
     gamma and beta have an entry for each index along `axis`, which may be several axes.
     """
 
-    _weight_names = ("gamma", "beta")
     _centered = True
 
     def __init__(
@@ -190,7 +159,6 @@ class GroupNormalization(Standardizer):
 class RMSNormalization(ShapeKeeper, _ByRows):
     """scale * x / sqrt(mean(x ** 2) + epsilon), with a learnt scale for each index along `axis`."""
 
-    _weight_names = ("scale",)
     _centered = False
 
     def __init__(

@@ -6,7 +6,7 @@ from dnn import initializers, ops
 from dnn.core import arguments
 from dnn.core.errors import DNNValueError
 from dnn.graph import Param, Shape, Tensor
-from dnn.graph.node import alias
+from dnn.graph.operation import alias
 from dnn.layers.base.input_spec import InputSpec
 from dnn.layers.base.layer import Layer, is_training
 from dnn.layers.base.wrapper import Wrapper

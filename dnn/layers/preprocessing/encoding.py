@@ -16,7 +16,7 @@ from dnn.graph.tensor import wrap
 from dnn.layers.base.forms import is_built_in
 from dnn.layers.base.input_spec import InputSpec
 from dnn.layers.base.layer import Layer
-from dnn.ops.numpy.indexing import ADD_AT
+from dnn.ops.numpy.indexing import add_at
 from dnn.xumo import Array
 
 _OLDER_MODES = {"binary": "multi_hot", "tf-idf": "tf_idf"}
@@ -65,7 +65,7 @@ class Encoder(Layer):
         if weights is not None:
             amounts = amounts * weights
         places = rows * depth + xp.maximum(indices, 0)
-        counts = ADD_AT(amounts, key=(xp.asarray(places),), shape=(math.prod(shape) * depth,))
+        counts = add_at(amounts, key=(xp.asarray(places),), shape=(math.prod(shape) * depth,))
         if self.output_mode == "multi_hot":
             counts = wrap((counts.data != 0).astype(self._dtype))
         return ops.reshape(counts, (*shape, depth))

@@ -7,8 +7,7 @@ from numpy.typing import NDArray
 
 from dnn import ops, xumo
 from dnn.graph import Tensor
-from dnn.ops.numpy.indexing import GET_ITEM
-from dnn.ops.primitive import Primitive
+from dnn.ops.numpy.indexing import read_at
 from dnn.xumo import Array
 
 FILL_MODES = ("reflect", "wrap", "constant", "nearest")
@@ -17,7 +16,7 @@ FILL_MODES = ("reflect", "wrap", "constant", "nearest")
 _PIXELS = 2**15
 
 # `x[key]`, where only the last part of the key is an index, and is in range. This is faster.
-_TAKE = Primitive("take", lambda xp, x, key: x.take(key[-1], len(key) - 1), *GET_ITEM.rules)
+_TAKE = read_at
 
 
 def pick(images: Tensor, rows: NDArray[Any], columns: NDArray[Any]) -> Any:

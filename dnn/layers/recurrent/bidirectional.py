@@ -1,19 +1,16 @@
 """`Bidirectional`: a recurrent layer in each direction."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 from dnn import ops, xumo
 from dnn.core import arguments, tree
 from dnn.core.config import Configurable
 from dnn.core.errors import DNNShapeError, DNNValueError
-from dnn.graph import Param, Shape, Tensor
+from dnn.graph import Shape, Tensor
 from dnn.layers.base.building import shapes_of
 from dnn.layers.base.layer import Layer
-from dnn.layers.blocks.fusable import Fusable
-from dnn.layers.blocks.packing import Packs
-from dnn.layers.recurrent.fused import Run
-from dnn.layers.recurrent.rnn import RNN, in_own_type
+from dnn.layers.recurrent.rnn import in_own_type
 from dnn.xumo import Array
 
 # The first argument is `ops`, or for raw arrays their module.
@@ -26,7 +23,7 @@ _MERGES: dict[str, Callable[[Any, Any, Any], Any]] = {
 _SHARED = ("stateful", "return_sequences", "return_state")
 
 
-class Bidirectional(Fusable):
+class Bidirectional(Layer):
     """Run a copy of `layer` forwards and another backwards, and merge their outputs.
 
     The copies have new weights. States, in and out, are the forward layer's and then the backward
@@ -116,53 +113,6 @@ class Bidirectional(Fusable):
     @property
     def _directions(self) -> tuple[Any, Any]:
         return self.forward_layer, self.backward_layer
-
-    def _block_fits(self, xs: Sequence[Array]) -> bool:
-        (x,) = xs
-        self._loops: list[Any] = [
-            direction._block_loop(x) if isinstance(direction, RNN) else None
-            for direction in self._directions
-        ]
-        if None in self._loops or self.return_state or not self.merge_mode:
-            return False
-        agree = all(layer.return_sequences == self.return_sequences for layer in self._directions)
-        return agree and x.dtype == self._dtype and self._meets_spec(x)
-
-    def _block_weights(self) -> list[Param]:
-        return [weight for direction in self._directions for weight in direction._block_weights()]
-
-    def _fused_forward(self, x: Array, *weights: Array, **_: Any) -> Array:
-        count, (need_x, *needs) = len(self._loops[0].weights), self.needs_grad
-        self._runs = [
-            (Run(loop, (x, *weights[own]), wanted := (need_x, *needs[own])), wanted)
-            for loop, own in zip(self._loops, (slice(count), slice(count, None)), strict=True)
-        ]
-        return self._merge_arrays(*(run.results[0] for run, _ in self._runs))
-
-    def _fused_backward(self, dy: Array) -> Any:
-        (forward, first_needs), (backward, second_needs) = self._runs
-        a, b = forward.results[0], self._in_time(backward.results[0])
-        if self.merge_mode == "concat":
-            da, db = dy[..., : a.shape[-1]], dy[..., a.shape[-1] :]
-        elif self.merge_mode == "mul":
-            da, db = dy * b, dy * a
-        else:
-            da = db = dy / 2 if self.merge_mode == "ave" else dy
-        # A direction that needs no gradient has kept no history.
-        (dx, *first), (other_dx, *second) = (
-            run.backward(needs, gradient) if True in needs else [None] * len(needs)
-            for run, needs, gradient in (
-                (forward, first_needs, da),
-                (backward, second_needs, self._in_time(db)),
-            )
-        )
-        return None if dx is None else dx + other_dx, *first, *second
-
-    def _inference(self, xs: Sequence[Array], packs: Packs) -> Any:
-        if any(loop.noisy for loop in self._loops):
-            return None
-        forward, backward = (loop.packed(packs) for loop in self._loops)
-        return lambda x: self._merge_arrays(forward(x), backward(x))
 
     def _merge_arrays(self, a: Array, b: Array) -> Array:
         return _MERGES[self.merge_mode](xumo.get_array_module(a), a, self._in_time(b))

@@ -1,28 +1,23 @@
 """`RNN`: a cell, run over time."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 from dnn import ops
 from dnn.core import arguments, tree
 from dnn.core.errors import DNNShapeError, DNNValueError
 from dnn.graph import Param, Shape, Tensor
-from dnn.graph.context import context
 from dnn.layers.base import conversion
 from dnn.layers.base.input_spec import InputSpec, check_shape
 from dnn.layers.base.layer import Layer
 from dnn.layers.base.masks import select
-from dnn.layers.blocks.fusable import Fusable
-from dnn.layers.blocks.packing import Packs
 from dnn.layers.recurrent import protocol
-from dnn.layers.recurrent.fused import Loop, LoopNode, Run, weights_of
 from dnn.layers.recurrent.projecting import ProjectingCell
 from dnn.layers.recurrent.scan import States, one_sequence, scan, step_mask
-from dnn.xumo import Array
 
 
-class RNN(Fusable):
+class RNN(Layer):
     """Run a cell over the second axis of (batch, steps, ...).
 
     Args:
@@ -132,12 +127,7 @@ class RNN(Fusable):
         # Copies, so that a replay for a second derivative sees the settings of this call.
         run = functools.partial(cell._copy()._run, noises)
         definition = functools.partial(self._copy()._loop_in_ops, run, mask)
-        loop = Loop.of(self, x.data)
-        if loop is None or any(state.dtype != x.dtype for state in states):
-            return definition(x, states)
-        results = LoopNode(loop, mask, noises, definition)(x, *states, *loop.weights)
-        states = list(results[-len(states) :])
-        return states[0], results[0] if self.return_sequences else states[0][:, None], states
+        return definition(x, states)
 
     def get_initial_state(self, batch_size: int | None) -> States:
         """Return the states that a sequence starts from: zeros, unless the cell says otherwise."""
@@ -182,34 +172,6 @@ class RNN(Fusable):
         if self.return_sequences and mask is not None and self.zero_output_for_mask:
             outputs = select(mask, outputs, 0)
         return last, ops.swapaxes(outputs, 0, 1), states
-
-    def _block_loop(self, x: Array) -> Loop | None:
-        """Return the loop, if a run of it from zero states is all that a call on `x` would do."""
-        plain = self._fusable and self._is_plain() and "get_initial_state" not in vars(self.cell)
-        if not plain or self.stateful or self.states is not None or self.return_state:
-            return None
-        fits = x.dtype == self._dtype and self._meets_spec(x) and x.shape[1]
-        return Loop.of(self, x, context.training) if fits else None
-
-    def _block_fits(self, xs: Sequence[Array]) -> bool:
-        self._loop: Any = self._block_loop(xs[0])
-        return self._loop is not None
-
-    def _block_weights(self) -> list[Param]:
-        return weights_of(self.cell)
-
-    def _block_shape(self, shapes: Sequence[Shape]) -> Shape:
-        return *shapes[0][: 1 + self.return_sequences], self.cell.units
-
-    def _fused_forward(self, *arrays: Array, **_: Any) -> Array:
-        self._run = Run(self._loop, arrays, self.needs_grad)
-        return self._run.results[0]
-
-    def _fused_backward(self, dy: Array) -> Any:
-        return self._run.backward(self.needs_grad, dy)
-
-    def _inference(self, xs: Sequence[Array], packs: Packs) -> Any:
-        return None if self._loop.noisy else self._loop.packed(packs)
 
     def _own_weights(self) -> list[Param]:
         states = set(tree.flatten(vars(self).get("states")))

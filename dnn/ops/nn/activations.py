@@ -6,6 +6,7 @@ from typing import Any
 from dnn.core import arguments
 from dnn.core.errors import DNNShapeError
 from dnn.graph.tensor import Tensor, TensorLike
+from dnn.ir.types import BOOL, ArrayType, same_as_first
 from dnn.ops.axes import Axes, many_axes, one_axis
 from dnn.ops.conversion import to_float, to_tensor
 from dnn.ops.numpy import reductions
@@ -13,12 +14,12 @@ from dnn.ops.numpy.arithmetic import clip, exp, log, maximum, square
 from dnn.ops.numpy.elementary import tanh as tanh
 from dnn.ops.numpy.logic import where
 from dnn.ops.numpy.shapes import moveaxis, split
-from dnn.ops.primitive import Primitive, operation
+from dnn.ops.primitive import Elementwise, Primitive, operation
 from dnn.ops.special import ndtr
 from dnn.runtime import kernels
 from dnn.xumo import Array
 
-_RELU = Primitive("relu", lambda xp, x: xp.maximum(x, 0), lambda dy, y, x: where(y > 0, dy, 0))
+_RELU = Elementwise("relu", lambda xp, x: xp.maximum(x, 0), lambda dy, y, x: where(y > 0, dy, 0))
 
 
 @operation
@@ -31,7 +32,7 @@ def _sigmoid(xp: Any, x: Array) -> Array:
     return xp.exp(xp.minimum(x, 0)) / (1 + xp.exp(-xp.abs(x)))
 
 
-_SIGMOID = Primitive("sigmoid", _sigmoid, lambda dy, y, x: dy * y * (1 - y))
+_SIGMOID = Elementwise("sigmoid", _sigmoid, lambda dy, y, x: dy * y * (1 - y))
 
 
 @operation
@@ -43,7 +44,7 @@ def sigmoid(x: TensorLike) -> Tensor:
     return y
 
 
-_SOFTPLUS = Primitive(
+_SOFTPLUS = Elementwise(
     "softplus",
     lambda xp, x: xp.maximum(x, 0) + xp.log1p(xp.exp(-xp.abs(x))),
     lambda dy, y, x: dy * _SIGMOID(x),
@@ -64,7 +65,10 @@ def _softmax(xp: Any, x: Array, axes: tuple[int, ...]) -> Array:
 
 
 _SOFTMAX = Primitive(
-    "softmax", _softmax, lambda dy, y, x, axes: y * (dy - reductions.sum(dy * y, axes, True))
+    "softmax",
+    _softmax,
+    lambda dy, y, x, axes: y * (dy - reductions.sum(dy * y, axes, True)),
+    infer=same_as_first,
 )
 
 
@@ -96,7 +100,7 @@ def _support(xp: Any, x: Array) -> Array:
     return ~(x < xp.take_along_axis(ranked, last, -1))
 
 
-_SUPPORT = Primitive("sparsemax", _support)
+_SUPPORT = Primitive("sparsemax", _support, infer=lambda x: ArrayType(x.shape, BOOL))
 
 
 @operation
@@ -126,7 +130,7 @@ def leaky_relu(x: TensorLike, negative_slope: float = 0.2) -> TensorLike:
 
 
 # x above 0, and height * (exp(x / width) - 1) from there down.
-_ELU = Primitive(
+_ELU = Elementwise(
     "elu",
     lambda xp, x, height, width: xp.where(x > 0, x, height * xp.expm1(xp.minimum(x, 0) / width)),
     lambda dy, y, x, height, width: where(
@@ -193,7 +197,7 @@ def log_sigmoid(x: TensorLike) -> TensorLike:
     return -softplus(-to_float(x))
 
 
-_SOFTSIGN = Primitive(
+_SOFTSIGN = Elementwise(
     "softsign", lambda xp, x: x / (1 + xp.abs(x)), lambda dy, y, x: dy * square(1 / (1 + abs(x)))
 )
 
@@ -209,7 +213,7 @@ def _squareplus(xp: Any, x: Array, b: float) -> Array:
     return xp.maximum(x, 0) + b / 4 / (xp.hypot(x, math.sqrt(b)) / 2 + xp.abs(x) / 2)
 
 
-_SQUAREPLUS = Primitive("squareplus", _squareplus, lambda dy, y, x, b: dy * (y / (y + (y - x))))
+_SQUAREPLUS = Elementwise("squareplus", _squareplus, lambda dy, y, x, b: dy * (y / (y + (y - x))))
 
 
 @operation

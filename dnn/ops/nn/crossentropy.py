@@ -176,7 +176,11 @@ def log_probabilities(owner: str, output: Tensor, from_logits: bool, axis: int) 
     exact = log_softmax(logits, axis)
     if from_logits:
         return exact
-    return shortcut(exact, lambda given, _: _clipped_log(given, axis), output, output.detach())
+    return shortcut(exact, _logarithms, output, output.detach(), axis)
+
+
+def _logarithms(output: Tensor, _: Tensor, axis: int) -> Any:
+    return _clipped_log(output, axis)
 
 
 def _clipped_log(scores: Tensor, axis: int) -> Any:
@@ -186,14 +190,15 @@ def _clipped_log(scores: Tensor, axis: int) -> Any:
 def _categorical(name: str, target: Tensor, output: Tensor, from_logits: bool, axis: int) -> Any:
     require_classes(name, output.shape, axis)
     logits = find_logits(name, output, from_logits, "softmax", axis)
-    long_way = functools.partial(_categorical_of_probabilities, axis)
     if logits is None:
-        return long_way(output, target)
+        return _categorical_of_probabilities(output, target, axis)
     loss = _SOFTMAX_LOSS.score(moveaxis(logits, axis, -1), target)
-    return loss if from_logits else shortcut(loss, long_way, output, target)
+    return (
+        loss if from_logits else shortcut(loss, _categorical_of_probabilities, output, target, axis)
+    )
 
 
-def _categorical_of_probabilities(axis: int, output: Tensor, target: Tensor) -> TensorLike:
+def _categorical_of_probabilities(output: Tensor, target: Tensor, axis: int) -> TensorLike:
     return _negative_log_likelihood(_clipped_log(moveaxis(output, axis, -1), -1), target)
 
 

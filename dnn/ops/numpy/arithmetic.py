@@ -3,9 +3,9 @@
 from dnn.graph.tensor import Tensor, TensorLike
 from dnn.ops.conversion import promote, promote_to_numbers, to_float, to_number, to_tensor
 from dnn.ops.numpy.logic import equal, where
-from dnn.ops.primitive import Primitive, operation
+from dnn.ops.primitive import Elementwise, operation
 
-_ADD = Primitive("add", lambda xp, a, b: a + b, lambda dy, y, a, b: dy, lambda dy, y, a, b: dy)
+_ADD = Elementwise("add", lambda xp, a, b: a + b, lambda dy, y, a, b: dy, lambda dy, y, a, b: dy)
 
 
 @operation
@@ -14,7 +14,7 @@ def add(x1: TensorLike, x2: TensorLike) -> Tensor:
     return _ADD(*promote(x1, x2))
 
 
-_SUBTRACT = Primitive(
+_SUBTRACT = Elementwise(
     "subtract", lambda xp, a, b: a - b, lambda dy, y, a, b: dy, lambda dy, y, a, b: -dy
 )
 
@@ -25,7 +25,7 @@ def subtract(x1: TensorLike, x2: TensorLike) -> Tensor:
     return _SUBTRACT(*promote(x1, x2))
 
 
-_MULTIPLY = Primitive(
+_MULTIPLY = Elementwise(
     "multiply", lambda xp, a, b: a * b, lambda dy, y, a, b: dy * b, lambda dy, y, a, b: dy * a
 )
 
@@ -36,7 +36,7 @@ def multiply(x1: TensorLike, x2: TensorLike) -> Tensor:
     return _MULTIPLY(*promote(x1, x2))
 
 
-_DIVIDE = Primitive(
+_DIVIDE = Elementwise(
     "divide", lambda xp, a, b: a / b, lambda dy, y, a, b: dy / b, lambda dy, y, a, b: -dy * y / b
 )
 
@@ -58,7 +58,7 @@ def divide_no_nan(x1: TensorLike, x2: TensorLike) -> TensorLike:
     return where(zero, 0, a / where(zero, 1, b))
 
 
-_NEGATIVE = Primitive("negative", lambda xp, x: -x, lambda dy, y, x: -dy)
+_NEGATIVE = Elementwise("negative", lambda xp, x: -x, lambda dy, y, x: -dy)
 
 
 @operation
@@ -68,7 +68,7 @@ def negative(x: TensorLike) -> Tensor:
 
 
 # The selections keep 0 ** 0 and log(0) out of derivatives that are 0 there.
-_POWER = Primitive(
+_POWER = Elementwise(
     "power",
     lambda xp, a, b: xp.power(a, b),
     lambda dy, y, a, b: dy * b * a ** where(equal(b, 0) & equal(a, 0), 1, b - 1),
@@ -79,10 +79,12 @@ _POWER = Primitive(
 @operation
 def power(x1: TensorLike, x2: TensorLike) -> Tensor:
     """Return x1 ** x2, broadcast."""
+    if type(x2) in (int, float) and x2 == 2:
+        return _SQUARE(promote_to_numbers(x1, x2)[0])
     return _POWER(*promote_to_numbers(x1, x2))
 
 
-_SQUARE = Primitive("square", lambda xp, x: x * x, lambda dy, y, x: dy * (x + x))
+_SQUARE = Elementwise("square", lambda xp, x: x * x, lambda dy, y, x: dy * (x + x))
 
 
 @operation
@@ -91,7 +93,7 @@ def square(x: TensorLike) -> Tensor:
     return _SQUARE(to_number(x))
 
 
-_SQRT = Primitive("sqrt", lambda xp, x: xp.sqrt(x), lambda dy, y, x: dy / (y + y))
+_SQRT = Elementwise("sqrt", lambda xp, x: xp.sqrt(x), lambda dy, y, x: dy / (y + y))
 
 
 @operation
@@ -106,7 +108,7 @@ def rsqrt(x: TensorLike) -> TensorLike:
     return 1 / sqrt(x)
 
 
-_EXP = Primitive("exp", lambda xp, x: xp.exp(x), lambda dy, y, x: dy * y)
+_EXP = Elementwise("exp", lambda xp, x: xp.exp(x), lambda dy, y, x: dy * y)
 
 
 @operation
@@ -115,7 +117,7 @@ def exp(x: TensorLike) -> Tensor:
     return _EXP(to_float(x))
 
 
-_LOG: Primitive = Primitive("log", lambda xp, x: xp.log(x), lambda dy, y, x: dy / x)
+_LOG: Elementwise = Elementwise("log", lambda xp, x: xp.log(x), lambda dy, y, x: dy / x)
 
 
 @operation
@@ -124,7 +126,7 @@ def log(x: TensorLike) -> Tensor:
     return _LOG(to_float(x))
 
 
-_SIGN = Primitive("sign", lambda xp, x: xp.sign(x))
+_SIGN = Elementwise("sign", lambda xp, x: xp.sign(x))
 
 
 @operation
@@ -133,7 +135,7 @@ def sign(x: TensorLike) -> Tensor:
     return _SIGN(to_tensor(x))
 
 
-_ABSOLUTE = Primitive("absolute", lambda xp, x: xp.abs(x), lambda dy, y, x: where(x < 0, -dy, dy))
+_ABSOLUTE = Elementwise("absolute", lambda xp, x: xp.abs(x), lambda dy, y, x: where(x < 0, -dy, dy))
 
 
 @operation
@@ -151,8 +153,8 @@ def _share(dy: Tensor, y: Tensor, mine: Tensor, other: Tensor) -> TensorLike:
 
 
 _SHARES = (_share, lambda dy, y, a, b: _share(dy, y, b, a))
-_MAXIMUM = Primitive("maximum", lambda xp, a, b: xp.maximum(a, b), *_SHARES)
-_MINIMUM = Primitive("minimum", lambda xp, a, b: xp.minimum(a, b), *_SHARES)
+_MAXIMUM = Elementwise("maximum", lambda xp, a, b: xp.maximum(a, b), *_SHARES)
+_MINIMUM = Elementwise("minimum", lambda xp, a, b: xp.minimum(a, b), *_SHARES)
 
 
 @operation

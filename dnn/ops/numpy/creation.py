@@ -6,13 +6,14 @@ from dnn import xumo
 from dnn.core import arguments
 from dnn.core.dtypes import as_dtype
 from dnn.graph.tensor import Tensor, TensorLike, wrap
+from dnn.ir.types import same_as_first
 from dnn.ops.conversion import plain_number, promote, to_tensor
 from dnn.ops.numpy.logic import where
 from dnn.ops.numpy.rounding import floor
 from dnn.ops.numpy.shapes import broadcast_to, known_sizes, moveaxis, reshape
 from dnn.ops.primitive import BROADCAST_TO, Primitive, operation
 
-_COPY = Primitive("copy", lambda xp, x: x.copy(), lambda dy, y, x: dy)
+_COPY = Primitive("copy", lambda xp, x: x.copy(), lambda dy, y, x: dy, infer=same_as_first)
 
 
 @operation
@@ -66,9 +67,9 @@ def full_like(x: TensorLike, fill_value: TensorLike, dtype: Any = None) -> Any:
 
 
 def _filled_like(x: TensorLike, value: float, dtype: Any) -> Tensor:
-    data = to_tensor(x).data
-    dtype = data.dtype if dtype is None else as_dtype(dtype)
-    return wrap(xumo.get_array_module(data).full(data.shape, value, dtype))
+    x = to_tensor(x)
+    dtype = x.dtype if dtype is None else as_dtype(dtype)
+    return wrap(xumo.get_array_module(x._array).full(x.shape, value, dtype))
 
 
 def eye(N: int, M: int | None = None, k: int = 0, dtype: Any = None) -> Tensor:

@@ -6,10 +6,10 @@ from dnn.core.dtypes import as_dtype
 from dnn.graph.tensor import Tensor, TensorLike
 from dnn.ops.axes import Axes
 from dnn.ops.conversion import to_number, to_tensor
-from dnn.ops.numpy.reductions import merge_axes, reduce, total_dtype, with_axes
+from dnn.ops.numpy.reductions import merge_axes, reduce
 from dnn.ops.numpy.shapes import moveaxis, ravel_or_axis, reshape
 from dnn.ops.numpy.tiling import flip, pad
-from dnn.ops.primitive import Primitive, operation
+from dnn.ops.primitive import Primitive, operation, total_dtype, with_axes
 
 _CUMSUM: Primitive = Primitive(
     "cumsum",

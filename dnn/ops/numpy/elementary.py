@@ -8,7 +8,7 @@ from dnn.graph.tensor import Tensor, TensorLike
 from dnn.ops.conversion import promote, to_float
 from dnn.ops.numpy.arithmetic import divide_no_nan, exp, sqrt
 from dnn.ops.numpy.elementwise import Binary, Unary, binary, unary
-from dnn.ops.primitive import Primitive, operation
+from dnn.ops.primitive import Elementwise, operation
 
 _floats = functools.partial(promote, floating=True)
 
@@ -52,7 +52,7 @@ arccosh = unary("arccosh", lambda dy, y, x: dy / (sqrt(x - 1) * sqrt(x + 1)))
 arctanh = unary("arctanh", lambda dy, y, x: dy / ((1 - x) * (1 + x)))
 
 
-_TANH = Primitive("tanh", lambda xp, x: xp.tanh(x), lambda dy, y, x: dy * (1 - y * y))
+_TANH = Elementwise("tanh", lambda xp, x: xp.tanh(x), lambda dy, y, x: dy * (1 - y * y))
 
 
 @operation

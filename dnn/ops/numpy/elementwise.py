@@ -5,14 +5,14 @@ from typing import Any, TypeAlias
 
 from dnn.graph.tensor import Tensor, TensorLike
 from dnn.ops.conversion import promote, to_float
-from dnn.ops.primitive import Primitive, Rule, operation
+from dnn.ops.primitive import Elementwise, Rule, operation
 
 Unary: TypeAlias = Callable[[TensorLike], Any]
 Binary: TypeAlias = Callable[[TensorLike, TensorLike], Any]
 
 
-def numpy_primitive(name: str, *rules: Rule | None) -> Primitive:
-    return Primitive(name, lambda xp, *arrays: getattr(xp, name)(*arrays), *rules)
+def numpy_primitive(name: str, *rules: Rule | None) -> Elementwise:
+    return Elementwise(name, lambda xp, *arrays: getattr(xp, name)(*arrays), *rules)
 
 
 def unary(name: str, *rules: Rule, convert: Callable[[Any], Tensor] = to_float) -> Unary:

@@ -9,7 +9,7 @@ from dnn.core.errors import DNNShapeError, DNNValueError
 from dnn.graph.tensor import Tensor, TensorLike, wrap
 from dnn.ops.conversion import promote, to_tensor
 from dnn.ops.numpy.elementwise import Binary, binary, numpy_primitive, publish, unary
-from dnn.ops.primitive import Primitive, operation, sized_by_values
+from dnn.ops.primitive import Elementwise, operation, sized_by_values
 
 
 def _comparable(x1: TensorLike, x2: TensorLike) -> list[Tensor]:
@@ -49,7 +49,7 @@ left_shift = bitwise_left_shift = _bitwise("left_shift")
 right_shift = bitwise_right_shift = _bitwise("right_shift")
 bitwise_not = bitwise_invert = unary("bitwise_not", convert=to_tensor)
 
-_ISCLOSE = Primitive("isclose", lambda xp, a, b, **options: xp.isclose(a, b, **options))
+_ISCLOSE = Elementwise("isclose", lambda xp, a, b, **options: xp.isclose(a, b, **options))
 
 
 @operation
@@ -60,7 +60,7 @@ def isclose(
     return _ISCLOSE(*promote(x1, x2), rtol=rtol, atol=atol, equal_nan=equal_nan)
 
 
-_WHERE: Primitive = Primitive(
+_WHERE: Elementwise = Elementwise(
     "where",
     lambda xp, condition, a, b: xp.where(condition, a, b),
     None,

@@ -7,7 +7,7 @@ from dnn.core import arguments
 from dnn.core.errors import DNNShapeError
 from dnn.graph.tensor import Tensor, TensorLike
 from dnn.ops.conversion import to_tensor
-from dnn.ops.numpy.indexing import ADD_AT
+from dnn.ops.numpy.indexing import add_at
 from dnn.ops.numpy.logic import where
 from dnn.ops.numpy.reductions import sum
 from dnn.ops.numpy.shapes import moveaxis
@@ -59,7 +59,7 @@ def diag(x: TensorLike, k: int = 0) -> Any:
         return diagonal(x, k)
     if x.ndim != 1:
         raise DNNShapeError(f"ops.diag needs a vector or a matrix, but got shape {x.shape}.")
-    return ADD_AT(x, key=_diagonal_key(x, x.size, k), shape=(x.size + abs(k),) * 2)
+    return add_at(x, key=_diagonal_key(x, x.size, k), shape=(x.size + abs(k),) * 2)
 
 
 @operation

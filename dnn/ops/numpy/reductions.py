@@ -4,14 +4,18 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
+
 from dnn.core.errors import DNNShapeError
 from dnn.graph.tensor import Tensor, TensorLike
+from dnn.ir.types import ArrayType
 from dnn.ops.axes import Axes, many_axes
 from dnn.ops.conversion import promote, to_float, to_tensor, widened
 from dnn.ops.numpy.arithmetic import exp, log, maximum, minimum, sqrt, square
 from dnn.ops.numpy.logic import equal, isclose, not_equal, where
 from dnn.ops.numpy.shapes import expand_dims, moveaxis, reshape, transpose
-from dnn.ops.primitive import BROADCAST_TO, Primitive, accurate_sum, operation
+from dnn.ops.primitive import SUM, Primitive, Reduction, operation, spread, with_axes
 from dnn.xumo import Array
 
 _Axes = tuple[int, ...]
@@ -21,43 +25,16 @@ def reduce(primitive: Primitive, x: Tensor, axis: Axes, keepdims: bool) -> Tenso
     return primitive(x, axes=many_axes(primitive.label, axis, x.ndim), keepdims=keepdims)
 
 
-def with_axes(reduced: Tensor, x: Tensor, axes: _Axes) -> TensorLike:
-    """Give a reduction of `x` its axes back, with size 1, so that it broadcasts against `x`."""
-    if reduced.ndim in (0, x.ndim):
-        return reduced
-    return reshape(reduced, [1 if axis in axes else size for axis, size in enumerate(x.shape)])
-
-
 def merge_axes(x: Tensor, axes: _Axes) -> Any:
     """Return `x` with `axes` moved to the end and made into one."""
     moved = moveaxis(x, axes, range(-len(axes), 0))
     return reshape(moved, (*moved.shape[: x.ndim - len(axes)], _count(x, axes)))
 
 
-def total_dtype(x: Array) -> str | None:
-    """The type in which to sum or multiply `x`, if not its own."""
-    if x.dtype.kind == "f" or x.dtype.itemsize > 4:
-        return None
-    return "uint32" if x.dtype.kind == "u" else "int32"
-
-
-def _sum(xp: Any, x: Array, axes: _Axes, keepdims: bool) -> Array:
-    if x.dtype.kind == "f":
-        return accurate_sum(x, axes, keepdims)
-    return x.sum(axis=axes, dtype=total_dtype(x), keepdims=keepdims)
-
-
-def _spread(dy: Tensor, y: Tensor, x: Tensor, axes: _Axes, keepdims: bool) -> Tensor:
-    return BROADCAST_TO(with_axes(dy, x, axes), shape=x.shape)
-
-
-_SUM = Primitive("sum", _sum, _spread)
-
-
 @operation
 def sum(x: TensorLike, axis: Axes = None, keepdims: bool = False) -> Tensor:
     """Return the sum over `axis`, by default over all axes."""
-    return reduce(_SUM, to_tensor(x), axis, keepdims)
+    return reduce(SUM, to_tensor(x), axis, keepdims)
 
 
 def _count(x: Array, axes: _Axes) -> int:
@@ -70,10 +47,10 @@ def _mean(xp: Any, x: Array, axes: _Axes, keepdims: bool) -> Array:
     return (total / _count(x, axes)).astype(x.dtype, copy=False)
 
 
-_MEAN = Primitive(
+_MEAN = Reduction(
     "mean",
     _mean,
-    lambda dy, y, x, axes, keepdims: _spread(dy / (_count(x, axes) or 1), y, x, axes, keepdims),
+    lambda dy, y, x, axes, keepdims: spread(dy / (_count(x, axes) or 1), y, x, axes, keepdims),
 )
 
 
@@ -130,10 +107,10 @@ def _method(name: str) -> Callable[..., Array]:
     return lambda xp, x, axes, keepdims: getattr(x, name)(axis=axes, keepdims=keepdims)
 
 
-_MAX = Primitive("max", _method("max"), _split_among_ties)
-_MIN = Primitive("min", _method("min"), _split_among_ties)
-_ANY = Primitive("any", _method("any"))
-_ALL = Primitive("all", _method("all"))
+_MAX = Reduction("max", _method("max"), _split_among_ties)
+_MIN = Reduction("min", _method("min"), _split_among_ties)
+_ANY = Reduction("any", _method("any"))
+_ALL = Reduction("all", _method("all"))
 
 
 @operation
@@ -181,10 +158,17 @@ def allclose(
     return all(isclose(x1, x2, rtol, atol, equal_nan))
 
 
+def _positions(x: ArrayType, axis: int | None, keepdims: bool) -> ArrayType | None:
+    axes = range(x.ndim) if axis is None else [normalize_axis_index(axis, x.ndim)]
+    sizes = [1 if i in axes else n for i, n in enumerate(x.shape) if keepdims or i not in axes]
+    return ArrayType(tuple(sizes), np.dtype("int32")) if x.size else None
+
+
 def _position(name: str) -> Primitive:
     return Primitive(
         name,
         lambda xp, x, axis, keepdims: getattr(x, name)(axis, keepdims=keepdims).astype("int32"),
+        infer=_positions,
     )
 
 
@@ -208,7 +192,7 @@ def _finite_peak(xp: Any, x: Array, axes: _Axes, keepdims: bool) -> Array:
     return xp.where(xp.isfinite(peak), peak, x.dtype.type(0))
 
 
-FINITE_PEAK = Primitive("max", _finite_peak)
+FINITE_PEAK = Reduction("finite_max", _finite_peak, label="max")
 """The constant to subtract before `exp`, so that it cannot overflow."""
 
 

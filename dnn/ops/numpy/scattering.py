@@ -15,7 +15,7 @@ from dnn.graph.tensor import Tensor, TensorLike, wrap
 from dnn.ops.conversion import to_number, to_tensor
 from dnn.ops.numpy.arithmetic import maximum
 from dnn.ops.numpy.creation import full, ones_like
-from dnn.ops.numpy.indexing import ADD_AT, check_range, combine_at, integer_indices
+from dnn.ops.numpy.indexing import add_at, check_range, combine_at, integer_indices
 from dnn.ops.numpy.logic import equal, where
 from dnn.ops.numpy.shapes import broadcast_to, known_sizes, reshape
 from dnn.ops.primitive import Primitive, operation, sized_by_values
@@ -98,7 +98,7 @@ def scatter(indices: TensorLike, values: TensorLike, shape: Sequence[int]) -> An
     """Add `values` into zeros. The last axis of `indices` holds the coordinates."""
     sizes = known_sizes("scatter", shape)
     rows, values, merged = _rows("scatter", indices, to_tensor(values), sizes)
-    return reshape(ADD_AT(values, key=(rows,), shape=merged), sizes)
+    return reshape(add_at(values, key=(rows,), shape=merged), sizes)
 
 
 @operation
@@ -131,7 +131,7 @@ def _set(x: Tensor, updates: Tensor, rows: Array) -> Tensor:
 
 
 def _add(x: Tensor, updates: Tensor, rows: Array) -> Any:
-    return x + ADD_AT(updates, key=(rows,), shape=x.shape)
+    return x + add_at(updates, key=(rows,), shape=x.shape)
 
 
 def _multiply(x: Tensor, updates: Tensor, rows: Array) -> Tensor:
@@ -199,7 +199,7 @@ def segment_sum(
 ) -> Any:
     """Sum the rows that share an id, in any order. A negative id leaves its row out."""
     rows, ids, shape = _segments("segment_sum", data, segment_ids, num_segments)
-    return ADD_AT(rows, key=(ids,), shape=shape)[:-1]
+    return add_at(rows, key=(ids,), shape=shape)[:-1]
 
 
 @sized_by_values
@@ -233,4 +233,4 @@ def bincount(
     length = arguments.integer("ops.bincount", "minlength", minlength, 0)
     length = max(length, int(bins.max()) + 1, 1) if bins.size else length
     rows = [xumo.get_array_module(bins).arange(size)[:, None] for size in bins.shape[:-1]]
-    return ADD_AT(amounts, key=(*rows, bins), shape=(*bins.shape[:-1], length))
+    return add_at(amounts, key=(*rows, bins), shape=(*bins.shape[:-1], length))

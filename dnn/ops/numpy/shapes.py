@@ -4,28 +4,20 @@ import itertools
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from dnn import xumo
 from dnn.core import arguments
 from dnn.core.errors import DNNShapeError
-from dnn.graph.link import Link, record
-from dnn.graph.node import Gradients, LayerNode
 from dnn.graph.symbolic import Spec, SymbolicTensor, link_call
-from dnn.graph.tensor import Tensor, TensorLike, wrap
+from dnn.graph.tensor import Tensor, TensorLike
+from dnn.ir.types import ArrayType
 from dnn.ops.axes import Axes, along, many_axes, one_axis
-from dnn.ops.conversion import STACK, plain_number, promote, shape, to_tensor
-from dnn.ops.primitive import BROADCAST_TO, Primitive, VariadicPrimitive, operation
-
-_RESHAPE: Primitive = Primitive(
-    "reshape",
-    lambda xp, x, shape: x.reshape(shape),
-    lambda dy, y, x, shape: _RESHAPE(dy, shape=x.shape),
-)
+from dnn.ops.conversion import STACK, UNSTACK, plain_number, promote, shape, to_tensor
+from dnn.ops.primitive import BROADCAST_TO, RESHAPE, JointPrimitive, View, operation
 
 
 @operation
 def reshape(x: TensorLike, newshape: int | Sequence[int]) -> Tensor:
     """Return the elements in the same order in `newshape`, where one size may be -1."""
-    return _RESHAPE(to_tensor(x), shape=known_sizes("reshape", newshape))
+    return RESHAPE(to_tensor(x), shape=known_sizes("reshape", newshape))
 
 
 @operation
@@ -42,13 +34,14 @@ def known_sizes(name: str, shape: Any) -> tuple[int, ...]:
             f"ops.{name} needs known sizes, but got {sizes}. Write -1 for the batch in a reshape, "
             "or move the code into the `call` of a layer, where shapes are known."
         )
-    return sizes
+    # A tensor among them would be part of the key of a plan.
+    return tuple([int(size) if isinstance(size, Tensor) else size for size in sizes])
 
 
 @operation
 def ravel(x: TensorLike) -> Tensor:
     """Return the elements as one vector, the last axis varying fastest."""
-    return _RESHAPE(to_tensor(x), shape=(-1,))
+    return RESHAPE(to_tensor(x), shape=(-1,))
 
 
 def ravel_or_axis(name: str, x: TensorLike, axis: int | None) -> tuple[Tensor, int]:
@@ -63,7 +56,7 @@ def expand_dims(x: TensorLike, axis: int | Sequence[int]) -> Tensor:
     x = to_tensor(x)
     rank = x.ndim + (len(axis) if isinstance(axis, Sequence) else 1)
     added, sizes = many_axes("ops.expand_dims", axis, rank), iter(x.shape)
-    return _RESHAPE(x, shape=tuple(1 if i in added else next(sizes) for i in range(rank)))
+    return RESHAPE(x, shape=tuple(1 if i in added else next(sizes) for i in range(rank)))
 
 
 @operation
@@ -73,10 +66,10 @@ def squeeze(x: TensorLike, axis: Axes = None) -> Tensor:
     axes = many_axes("ops.squeeze", axis, x.ndim)
     if axis is not None and any(x.shape[i] != 1 for i in axes):
         raise DNNShapeError(f"ops.squeeze needs size 1 on axis {axis}, but got shape {x.shape}.")
-    return _RESHAPE(x, shape=tuple(n for i, n in enumerate(x.shape) if n != 1 or i not in axes))
+    return RESHAPE(x, shape=tuple(n for i, n in enumerate(x.shape) if n != 1 or i not in axes))
 
 
-_TRANSPOSE: Primitive = Primitive(
+_TRANSPOSE: View = View(
     "transpose",
     lambda xp, x, axes: x.transpose(axes),
     lambda dy, y, x, axes: _TRANSPOSE(dy, axes=tuple(map(axes.index, range(len(axes))))),
@@ -114,12 +107,18 @@ def moveaxis(x: TensorLike, source: int | Sequence[int], destination: int | Sequ
     return x if order == tuple(range(x.ndim)) else _TRANSPOSE(x, axes=order)
 
 
-def _cut_like(dy: Tensor, y: Tensor, *xs: Tensor, axis: int) -> Any:
-    return split(dy, list(itertools.accumulate(x.shape[axis] for x in xs[:-1])), axis)
+def _cut_like(dys: Any, ys: Any, xs: Sequence[Tensor], needs: Any, axis: int) -> Any:
+    return split(dys[0], list(itertools.accumulate(x.shape[axis] for x in xs[:-1])), axis)
 
 
-_CONCATENATE = VariadicPrimitive(
-    "concatenate", lambda xp, *xs, axis: xp.concatenate(xs, axis), _cut_like
+def _joined(*types: ArrayType, axis: int) -> ArrayType | None:
+    rests = {(x.shape[:axis], x.shape[axis + 1 :], x.dtype) for x in types}
+    ((before, after, dtype),) = rests
+    return ArrayType((*before, sum(x.shape[axis] for x in types), *after), dtype)
+
+
+_CONCATENATE = JointPrimitive(
+    "concatenate", lambda xp, *xs, axis: xp.concatenate(xs, axis), _cut_like, infer=_joined
 )
 
 
@@ -183,22 +182,6 @@ def split(x: TensorLike, indices_or_sections: int | Sequence[int], axis: int = 0
     return [x[along(axis, *bounds)] for bounds in itertools.pairwise([0, *cuts, size])]
 
 
-class _Unstack(LayerNode):
-    """One Link for all the parts, so that backward is one `stack` and not a sum of them all."""
-
-    @property
-    def label(self) -> str:
-        return "ops.unstack"
-
-    def _pull_back(self, link: Link, dys: Gradients, needs: tuple[bool, ...]) -> Gradients:
-        part = link.outputs[0]
-        zeros = wrap(xumo.get_array_module(part).zeros_like(part))
-        return [STACK(*[zeros if dy is None else dy for dy in dys], **link.options)]
-
-
-_UNSTACK = _Unstack()
-
-
 def unstack(x: TensorLike, num: int | None = None, axis: int = 0) -> list[Any]:
     """Return the tensors along an axis. A symbolic axis of unknown size needs `num`."""
     sizes = shape(x)
@@ -210,6 +193,4 @@ def unstack(x: TensorLike, num: int | None = None, axis: int = 0) -> list[Any]:
     if isinstance(x, SymbolicTensor):
         specs = [Spec(sizes[:axis] + sizes[axis + 1 :], x.dtype) for _ in range(count)]
         return list(link_call(unstack, (x, count, axis), {}, specs).outputs())
-    x = to_tensor(x)
-    parts = [x.data[(*[slice(None)] * axis, index, ...)] for index in range(count)]
-    return record(_UNSTACK, (x,), parts, {"axis": axis})
+    return list(UNSTACK(to_tensor(x), axis=axis)) if count else []

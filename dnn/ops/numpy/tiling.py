@@ -12,7 +12,7 @@ from dnn.core.errors import DNNShapeError, DNNValueError
 from dnn.graph.tensor import Tensor, TensorLike, wrap
 from dnn.ops.axes import Axes, along, many_axes, one_axis
 from dnn.ops.conversion import to_host, to_tensor
-from dnn.ops.numpy.indexing import ADD_AT, take
+from dnn.ops.numpy.indexing import add_at, take
 from dnn.ops.numpy.reductions import max, mean, min
 from dnn.ops.numpy.rounding import floor, round
 from dnn.ops.numpy.shapes import (
@@ -113,7 +113,7 @@ def pad(
     if mode == "constant" and constant_values is None:
         spans = list(zip(widths, x.shape, strict=True))
         key = tuple(slice(before, before + size) for (before, _), size in spans)
-        return ADD_AT(x, key=key, shape=tuple(sum(pair) + size for pair, size in spans))
+        return add_at(x, key=key, shape=tuple(sum(pair) + size for pair, size in spans))
     if mode == "constant":
         constants = broadcast_to(to_tensor(constant_values, x.dtype), (x.ndim, 2))
     for axis, pair in enumerate(widths):

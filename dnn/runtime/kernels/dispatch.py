@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
+from dnn.core import revision
 from dnn.core.errors import DNNError, DNNValueError
 from dnn.runtime.kernels.threads import choose_thread_count
 
@@ -116,6 +117,7 @@ def _select(name: str, cuda_allowed: bool) -> None:
     if name != "portable":
         cpu.select(name)
     _selected, _cuda_allowed = name, cuda_allowed
+    revision.advance()
 
 
 def _cap() -> str:

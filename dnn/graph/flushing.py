@@ -1,0 +1,285 @@
+"""Running a tape: finding its plan, handing out its results, and committing its writes."""
+
+import copy
+import os
+import threading
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from dnn.core import journal
+from dnn.core.errors import GraphError, warn
+from dnn.core.journal import clock
+from dnn.graph.context import context
+from dnn.graph.tensor import Tensor
+from dnn.ir import liveness
+from dnn.ir.op import ATOMIC, EFFECTS, INPUT, WRITE
+from dnn.ir.steps import Step
+from dnn.runtime.cpu.program import Program
+from dnn.runtime.kernels import dispatch
+from dnn.runtime.numpy.interpreter import Interpreter
+from dnn.runtime.plans import Plan
+
+if TYPE_CHECKING:
+    from dnn.graph.tape import Tape
+
+UPDATING = threading.RLock()
+"""Held while weights are overwritten, and by whoever takes a weight's array to read it."""
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=UPDATING.acquire, after_in_parent=UPDATING.release, after_in_child=UPDATING.release
+    )
+
+unfinished: dict[int, Callable[[], "Tape | None"]] = {}
+"""The tapes of all threads that may yet read the arrays of their weights."""
+
+
+def run(tape: "Tape", *, commits: bool, final: bool) -> None:
+    """Compute the tensors that are alive. Only the tape's own thread `commits` its writes."""
+    with UPDATING:  # An update that is under way does not know of this tape.
+        step = tape.step
+    if commits or not tape.is_open:
+        alive = [x for weak in tape.tensors if (x := weak()) is not None]
+    else:
+        alive = [x for weak in tape.tensors.copy() if (x := weak()) is not None]
+        alive = [x for x in alive if x._slot < step.end]
+    key = tuple([x._slot for x in alive]), dispatch.selected(), commits
+    plan = step.plans.get(key) if step.plans else None
+    if plan is None:
+        plan = Plan(step, key[0], key[1] != "portable", commits)
+        step.remember(key, plan)
+    try:
+        if plan.program is None or not _replay(tape, plan, alive, step.input_count, final):
+            _interpret(tape, plan, alive, commits, final)
+    finally:
+        if not tape.is_open and (tape.has_run or tape.failure):
+            _finish(tape, alive)
+
+
+def _finish(tape: "Tape", alive: list[Tensor]) -> None:
+    """Let go of the weights' arrays, and of the tape itself wherever no gradient needs it."""
+    unfinished.pop(id(tape), None)
+    tape.has_run = True
+    needed = False
+    for x in alive:
+        if x._requires_grad or x._array is None:
+            needed = True
+        else:
+            x._tape = None
+    if needed:
+        pairs = zip(tape.sources, tape.arrays, strict=True)
+        tape.arrays = [None if source._is_weight else array for source, array in pairs]
+
+
+def _replay(tape: "Tape", plan: Plan, alive: list[Tensor], count: int, final: bool) -> bool:
+    """Run the plan's program. If that fails, nothing has changed."""
+    program = plan.program
+    assert program is not None
+    arrays = tape.arrays[:count]
+    if program.derived:
+        _add_derived(tape, program, arrays)
+    if program.written:
+        with UPDATING:
+            results = _replay_and_commit(tape, program, arrays, final)
+    else:
+        results = _try(program, arrays)
+    if results is None:
+        return False
+    for x, position in zip(alive, plan.picks, strict=True):
+        x._array = results[position]
+    for slot, position in plan.saved_picks:
+        tape.values[slot] = results[position]
+    tape.has_run = True
+    if program.advice:
+        _advise(tape, [slot for slot, position in program.advice if results[position]])
+    return True
+
+
+def _try(program: Program, arrays: list[Any]) -> Any:
+    try:
+        if context.plan_observer is not None:
+            return context.plan_observer.replay(program, arrays)
+        return dispatch.cpu.run_program(program.code, arrays)
+    except MemoryError:
+        raise
+    except Exception:  # The interpreter will meet it too, and knows at which step.
+        return None
+
+
+def _replay_and_commit(tape: "Tape", program: Program, arrays: list[Any], final: bool) -> Any:
+    """Overwrite each weight's array if it is the weight's alone, and otherwise a copy of it."""
+    revocable = journal.is_open() and not final
+    held = _held_by_other_tapes(tape) if len(unfinished) > 1 else ()
+    sources, written = tape.sources, program.written
+    for position in written:
+        weight, array = sources[position], arrays[position]
+        if revocable or weight._exposed or array is not weight._array or id(array) in held:
+            arrays[position] = np.array(array, order="C")
+            if not revocable and array is weight._array and id(array) not in held:
+                # The copy can stand for it already, so that both need not be kept.
+                weight.__dict__["_array"] = tape.arrays[position] = arrays[position]
+                weight.__dict__["_exposed"] = False
+    results = None
+    try:
+        results = _try(program, arrays)
+    except BaseException as error:
+        # An interrupt that arrives as the program returns finds the weights overwritten.
+        tape.failure = 0, error.with_traceback(None)
+        for position in written:
+            sources[position].__dict__["_version"] = clock.tick()
+        raise
+    if results is not None:
+        _commit(sources, written, arrays, revocable)
+    return results
+
+
+def _commit(sources: list[Tensor], positions: Any, arrays: Any, revocable: bool) -> None:
+    if revocable:
+        for position in positions:
+            sources[position]._adopt(arrays[position], exposed=False)  # type: ignore[attr-defined]
+        return
+    for position, version in zip(positions, clock.ticks(len(positions)), strict=True):
+        attributes = sources[position].__dict__
+        attributes["_array"], attributes["_version"] = arrays[position], version
+        attributes["_exposed"] = False
+    journal.commit()
+
+
+def _held_by_other_tapes(own: "Tape") -> set[int]:
+    tapes = [weak() for weak in list(unfinished.values())]
+    return {id(array) for tape in tapes if tape and tape is not own for array in tape.arrays.copy()}
+
+
+def _add_derived(tape: "Tape", program: Program, arrays: list[Any]) -> None:
+    sources, versions = tape.sources, tape.versions
+    for function, positions, key in program.derived:
+        known = sources[positions[0]]._derived  # type: ignore[attr-defined]
+        current = [versions[position] for position in positions]
+        found = known.get(key)
+        if found is None or found[0] != current:
+            with np.errstate(all="ignore"):
+                found = known[key] = current, function(*[arrays[i] for i in positions])
+            for position in positions:  # Nothing would learn of a write into these arrays.
+                arrays[position].flags.writeable = False
+                vars(sources[position])["_exposed"] = True
+        arrays += found[1]
+
+
+def _interpret(tape: "Tape", plan: Plan, alive: list[Tensor], commits: bool, final: bool) -> None:
+    """Run op by op. What was recorded before a step that fails takes effect, as if it had run."""
+    steps, wanted = plan.interpreted
+    for source in tape.sources:  # A result may be a view of it.
+        if source._is_weight:
+            vars(source)["_exposed"] = True
+    result = Interpreter(tape.arrays).run(steps, wanted)
+    values, failed = result.values, result.failed
+    for x in alive:
+        if x._slot in values:
+            x._array = values[x._slot]
+    tape.values.update((slot, values[slot]) for slot in plan.saved if slot in values)
+    error = failed and _explain(tape, result)
+    tape.has_run = True
+    if failed and error:
+        tape.failure = failed.slot, copy.copy(error)
+    if commits:
+        new = _new_weights(steps, values, failed)
+        if new:
+            with UPDATING:
+                _commit(tape.sources, new, new, journal.is_open() and not (final and not failed))
+    _advise(tape, result.advice)
+    if error:
+        try:
+            raise error
+        finally:
+            del error, result  # The traceback refers to this frame.
+
+
+def _new_weights(steps: list[Step], values: dict[int, Any], failed: Step | None) -> dict[int, Any]:
+    end = failed.slot if failed else steps[-1].end if steps else 0
+    if failed:
+        end = min([end, *(step.slot for step in steps if step.op is ATOMIC)])
+    positions = {step.slot: step.input_count - 1 for step in steps if step.op is INPUT}
+    last = {s.inputs[0]: s.slot for s in steps if s.op is WRITE and s.slot < end}
+    return {positions[weight]: np.array(values[slot], order="C") for weight, slot in last.items()}
+
+
+def _explain(tape: "Tape", result: Interpreter) -> Exception:
+    step = result.failed
+    assert step is not None
+    operands = [result.values[slot] for slot in step.inputs]
+    if result.error is None:
+        error: Exception = tape.checks[step.slot].error(*operands)
+        return error
+    explain = getattr(step.op, "explain", None)
+    return explain(result.error, operands) if explain else result.error
+
+
+def _advise(tape: "Tape", slots: list[int]) -> None:
+    for slot in slots:
+        if (message := tape.checks.pop(slot, None)) is not None:
+            warn(message)
+
+
+def checks_pass_at_once(tape: "Tape") -> bool:
+    """Make the new checks alone, if they read only data, such as labels, and nothing is written.
+
+    A bad label then raises where it is given, while the rest of a user's own step stays pending.
+    """
+    last, key = tape.step, ("checks", tape.settled)
+    steps = last.plans.get(key) if last.plans else None
+    if steps is None:
+        record = last.record()
+        effects = [step for step in record if step.op in EFFECTS and step.effects > tape.settled]
+        steps = liveness.needed(record, [step.slot for step in effects])
+        if any(s.op is WRITE or s.tracked or s.options.get("weight") for s in steps):
+            steps = []
+        last.remember(key, steps)
+    if not steps or (result := Interpreter(tape.arrays).run(steps, ())).failed:
+        return False
+    tape.settled = last.effects
+    _advise(tape, result.advice)
+    return True
+
+
+def compute_again(tape: "Tape", slot: int) -> Any:
+    """Return a value that the tape's run did not keep, from those that it did."""
+    if tape.failure and slot >= tape.failure[0]:
+        raise GraphError(
+            f"This tensor has no value, because an earlier step failed: {tape.failure[1]!r}"
+        )
+    makers, known = tape.index.steps, tape.values
+    values, steps, pending = {}, set(), [slot]
+    while pending:
+        current = pending.pop()
+        step = makers[current]
+        if current in known:
+            values[current] = known[current]
+        elif step.op is INPUT:
+            values[current] = _input_as_recorded(tape, step.input_count - 1)
+        elif step.op is WRITE:
+            steps.add(step)
+            values.setdefault(step.inputs[0], None)
+            pending.append(step.inputs[1])
+        elif step not in steps:
+            steps.add(step)
+            pending += step.inputs
+    result = Interpreter((), values).run(sorted(steps, key=lambda step: step.slot), {slot})
+    if result.failed:
+        raise _explain(tape, result)
+    known[slot] = values[slot]
+    return values[slot]
+
+
+def _input_as_recorded(tape: "Tape", position: int) -> Any:
+    source: Any = tape.sources[position]
+    if not source._is_weight:
+        return tape.arrays[position]
+    if source.version != tape.versions[position]:
+        raise GraphError(
+            f"Weight {source.path!r} has changed since this value was computed from it, and the "
+            "value was not kept. Compute all gradients before updating weights, or run the "
+            "forward pass again."
+        )
+    return source.data

@@ -1,0 +1,1 @@
+"""The record of a computation, and the passes that turn it into a plan. Nothing here computes."""

@@ -1,0 +1,63 @@
+"""Which steps of a record have to run, and which values a later backward pass may ask for."""
+
+from collections.abc import Collection, Iterable
+from typing import NamedTuple
+
+from dnn.ir.op import FREE, INPUT, WRITE
+from dnn.ir.steps import Step, by_slot
+
+
+class Saved(NamedTuple):
+    """The slots to keep for a backward pass that comes after the record has run.
+
+    Attributes:
+        required: Constants of that pass. They may come from weights that have changed by then.
+        optional: Values that can be computed again, if a plan has fused them away.
+    """
+
+    required: list[int]
+    optional: list[int]
+
+
+def needed(steps: list[Step], slots: Iterable[int]) -> list[Step]:
+    """Return the steps that these slots depend on, with their own, in order."""
+    wanted, found = set(slots), []
+    for step in reversed(steps):
+        if not wanted.isdisjoint(range(step.slot, step.end)):
+            found.append(step)
+            wanted.update(step.inputs)
+    return found[::-1]
+
+
+def saved_for_backward(steps: list[Step], alive: Collection[int]) -> Saved:
+    """Return what the gradients of the tensors in the slots `alive` could still need."""
+    makers = by_slot(steps)
+    if not any(makers[slot].tracked for slot in alive):
+        return Saved([], [])
+    passable = _passable(steps, makers, set(alive))
+    reached = {makers[slot] for slot in alive}
+    required: dict[int, None] = {}
+    optional: dict[int, None] = {}
+    for step in reversed(steps):
+        if step in reached and step in passable:
+            reached.update(makers[slot] for slot in step.inputs)
+            for slot in (*step.inputs, *range(step.slot, step.end)):
+                maker = makers[slot]
+                if maker.op is not INPUT and not (maker in passable and maker.op.kind == "view"):
+                    (optional if maker in passable else required)[slot] = None
+    return Saved(list(required), list(optional))
+
+
+def _passable(steps: list[Step], makers: list[Step], alive: set[int]) -> set[Step]:
+    """Return the steps through which a gradient could reach a leaf or a tensor that is alive."""
+    written = {step.inputs[0] for step in steps if step.op is WRITE}
+    freed = {step.inputs[0] for step in steps if step.op is FREE}
+    passable: set[Step] = set()
+    for step in steps:
+        if not step.tracked or step.slot in freed or not written.isdisjoint(step.inputs):
+            continue
+        for slot in step.inputs:
+            maker = makers[slot]
+            if maker.tracked and (maker.op is INPUT or maker in passable or slot in alive):
+                passable.add(step)
+    return passable

@@ -1,0 +1,1 @@
+"""Rewrites of a dataflow graph. Each takes time in proportion to the number of nodes."""

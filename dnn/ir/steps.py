@@ -1,0 +1,146 @@
+"""Every record that has been seen, as paths through one trie.
+
+A record is identified by its last `Step`. Recording an op that has followed the same steps before
+is one look-up in a dict, which yields the types of its results. Values are numbered by slots.
+"""
+
+from collections.abc import Hashable
+from typing import Any
+from weakref import WeakSet
+
+from dnn.ir.op import EFFECTS, INPUT, Op
+from dnn.ir.types import ArrayType
+
+MOST_SLOTS = 2**19
+"""A record with more values than this is run, whether or not anything is read."""
+
+_MOST_INPUT_BYTES = 2**28
+# How many steps and planned steps the trie may hold, unless a few long records need more.
+_CAPACITY = 2**16
+
+
+class Step:
+    """One op of a record, and the record up to there.
+
+    Attributes:
+        inputs: The slots that it reads.
+        slot, end: The range of the slots of its results. Every step has one at least.
+        several: Whether the op returns a tuple.
+        tracked: Whether its float results require a gradient.
+        input_count: How many inputs the record has, this step included.
+        effects: Likewise for writes and checks.
+        full: Whether the record has reached the bound on pending work.
+        origin: Where in a user's program it was recorded, if anybody has asked.
+        children: The steps that have followed it.
+        plans: What has been worked out for the record that ends here.
+    """
+
+    __slots__ = (
+        "children",
+        "effects",
+        "end",
+        "full",
+        "input_bytes",
+        "input_count",
+        "inputs",
+        "op",
+        "options",
+        "origin",
+        "parent",
+        "plans",
+        "several",
+        "slot",
+        "tracked",
+        "types",
+    )
+
+    def __init__(self) -> None:
+        """Make the empty record."""
+        self.parent: Step | None = None
+        self.op: Op = INPUT
+        self.inputs: tuple[int, ...] = ()
+        self.options: dict[str, Any] = {}
+        self.types: tuple[ArrayType, ...] = ()
+        self.slot = self.end = self.input_count = self.input_bytes = self.effects = 0
+        self.several = self.tracked = self.full = False
+        self.origin: Any = None
+        self.children: dict[Hashable, Step] = {}
+        self.plans: dict[Hashable, Any] | None = None
+
+    def extend(
+        self,
+        key: Hashable,
+        op: Op,
+        inputs: tuple[int, ...],
+        options: dict[str, Any],
+        types: Any,
+        tracked: bool = False,
+    ) -> "Step":
+        """Add the step that `key` will lead to. `types` is what a shape rule returns."""
+        step = object.__new__(Step)
+        step.parent, step.op, step.inputs, step.options = self, op, inputs, options
+        step.several = type(types) is not ArrayType
+        step.types = tuple(types) if step.several else (types,)
+        step.slot, step.end = self.end, self.end + (len(step.types) or 1)
+        step.input_count, step.input_bytes = self.input_count, self.input_bytes
+        if op is INPUT:
+            step.input_count += 1
+            step.input_bytes += 0 if options["weight"] else types.nbytes
+        step.effects = self.effects + (op in EFFECTS)
+        step.full = step.end > MOST_SLOTS or step.input_bytes > _MOST_INPUT_BYTES
+        step.tracked, step.origin, step.children, step.plans = tracked, None, {}, None
+        cache.size += 1
+        return self.children.setdefault(key, step)
+
+    def record(self, start: int = 0) -> list["Step"]:
+        """Return the steps up to this one, in order, from slot `start` on."""
+        steps, step = [], self
+        while step.parent is not None and step.slot >= start:
+            steps.append(step)
+            step = step.parent
+        return steps[::-1]
+
+    def remember(self, key: Hashable, plan: Any) -> None:
+        if self.plans is None:
+            self.plans = {}
+        self.plans[key] = plan
+        cache.size += self.end
+        cache.longest = max(cache.longest, self.end)
+
+
+def by_slot(steps: list[Step]) -> list[Step]:
+    """Return the step behind each slot of a record."""
+    return [step for step in steps for _ in range(step.end - step.slot)]
+
+
+class Cache:
+    """The trie, which starts afresh when it has grown too large.
+
+    Attributes:
+        holders: Whatever else refers to steps, to be cleared along with it.
+    """
+
+    def __init__(self) -> None:
+        self._root = Step()
+        self.size = self.longest = 0
+        self.holders: WeakSet[Any] = WeakSet()
+
+    def root(self) -> Step:
+        """Return the step that a new record starts from."""
+        if self.size > _CAPACITY and self.size > 8 * self.longest:
+            self.clear()
+        return self._root
+
+    def clear(self) -> None:
+        """Forget all records and plans. Those in use stay valid."""
+        pending, self._root = [self._root], Step()
+        self.size = self.longest = 0
+        for holder in list(self.holders):
+            holder.clear()
+        while pending:  # Without its cycles, the trie is freed at once.
+            step = pending.pop()
+            children, step.children, step.plans = step.children, {}, None
+            pending += children.values()
+
+
+cache = Cache()

@@ -1,0 +1,1 @@
+"""Runs a record op by op, through each op's own formula."""
