@@ -32,6 +32,7 @@ from dnn.ops.nn.activations import (
     threshold,
 )
 from dnn.ops.nn.attention import dot_product_attention
+from dnn.ops.nn.batch_norm import batch_normalization, moments
 from dnn.ops.nn.blocks import depth_to_space, fold, space_to_depth, unfold
 from dnn.ops.nn.convolution import (
     adaptive_average_pool,
@@ -50,9 +51,7 @@ from dnn.ops.nn.crossentropy import (
 )
 from dnn.ops.nn.encoding import multi_hot, one_hot
 from dnn.ops.nn.normalization import (
-    batch_normalization,
     layer_normalization,
-    moments,
     normalize,
     rms_normalization,
 )
