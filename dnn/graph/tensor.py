@@ -57,6 +57,8 @@ class Tensor(Operand):
     _borrowed = False
     # The same for `Tensor(array)`, which goes on following the array.
     _shares_memory = False
+    # Whether an op on a GPU is given the host's array, as with a random key.
+    _stays_on_host = False
     # As in `Param`.
     _is_weight = _exposed = False
     _version = 0

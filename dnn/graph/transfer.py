@@ -46,8 +46,11 @@ def gpu_among(values: Sequence[Any]) -> xumo.Device | None:
 
 
 def gather_on(device: xumo.Device, tensors: Sequence[Tensor]) -> list[Tensor]:
-    """Move the operands of one operation. A NumPy scalar needs no move."""
-    return [x if isinstance(x._array, np.generic) else move(x, device) for x in tensors]
+    """Move the operands of one operation. A NumPy scalar or a random key needs no move."""
+    return [
+        x if x._stays_on_host or isinstance(x._array, np.generic) else move(x, device)
+        for x in tensors
+    ]
 
 
 def relocate(tensors: Iterable[Tensor], device: xumo.Device) -> None:
