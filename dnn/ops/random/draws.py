@@ -4,44 +4,54 @@ Without a seed, a draw inside a model uses that model's stream.
 """
 
 import math
-import operator
-from collections.abc import Callable, Sequence
-from typing import Any, NoReturn, TypeAlias
+from collections.abc import Sequence
+from typing import Any, TypeAlias
 
 import numpy as np
 
-from dnn import xumo
-from dnn.core import arguments, checks, tree
-from dnn.core.dtypes import as_dtype
-from dnn.core.errors import DNNShapeError, DNNTypeError, DNNValueError, GraphError
-from dnn.core.seeds import SeedGenerator, key_for, random_bits, unseeded_key
+from dnn.core import arguments
+from dnn.core.errors import DNNShapeError
+from dnn.core.seeds import SeedGenerator, key_for, unseeded_key
 from dnn.graph.context import context
+from dnn.graph.skipping import feed
 from dnn.graph.tensor import Tensor, TensorLike, wrap
-from dnn.graph.transfer import gpu_among
 from dnn.ops.axes import one_axis
-from dnn.ops.broadcasting import check_broadcast
 from dnn.ops.conversion import to_float, to_tensor
-from dnn.ops.numpy.creation import zeros_like
+from dnn.ops.numpy import reductions
 from dnn.ops.numpy.indexing import take_along_axis
 from dnn.ops.numpy.logic import where
-from dnn.ops.primitive import Primitive, operation
-from dnn.ops.random import sampling
-from dnn.xumo import Array
+from dnn.ops.numpy.sorting import argsort
+from dnn.ops.primitive import operation
+from dnn.ops.random import primitives
+from dnn.ops.random.request import Request
 
 Seed: TypeAlias = int | SeedGenerator | None
 
 
 def next_key(seed: Seed) -> int:
     """Return the key of the draw that `seed` stands for."""
-    if seed is None:
-        if context.stream is None:
-            return unseeded_key()
-        seed = context.stream
+    return _key_of(context.stream if seed is None else seed)
+
+
+def _key_of(seed: Seed) -> int:
     if isinstance(seed, SeedGenerator):
         return seed.next()
+    if seed is None:
+        return unseeded_key()
     if not arguments.is_integer(seed):
         raise arguments.invalid("dnn.random", "seed", "an integer, a SeedGenerator or None", seed)
     return key_for(int(seed), 0)
+
+
+def draw_key(seed: Seed, shape: Sequence[int]) -> Tensor:
+    """Return the next key of `seed` and the `first_index` of a draw of `shape`, as two uint64.
+
+    It is an input of the op that draws. It stays on the host, where a GPU's launch can read it.
+    """
+    source, first = context.stream if seed is None else seed, first_index(shape)
+    key = feed(lambda: np.array((_key_of(source), first), np.uint64))
+    key._stays_on_host = True
+    return key
 
 
 def first_index(shape: Sequence[int]) -> int:
@@ -64,12 +74,12 @@ def dropout(
     rate = arguments.number("dropout", "rate", rate, 0, 1)
     shape = x.shape if noise_shape is None else resolve_noise_shape("dropout", noise_shape, x.shape)
     if rate in (0, 1):
-        return where(zeros_like(x, "bool"), x, 0) if rate else x
+        return where(False, x, 0) if rate else x
     per_sample = noise_shape is None or (len(shape) == x.ndim and tuple(noise_shape[:1]) != (1,))
-    first = first_index(shape) if per_sample else 0
-    bits = random_bits(xumo.get_array_module(x.data), next_key(seed), first, math.prod(shape))
-    keep = bits.reshape(shape) >= np.uint32(min(int(rate * 2**32), 2**32 - 1))
-    return where(wrap(keep), x * (1 / (1 - rate)), 0)
+    key, share = draw_key(seed, shape if per_sample else ()), wrap(np.float64(rate))
+    if shape == x.shape:
+        return primitives.DROPOUT(x, key, share)
+    return primitives.shared_dropout(x, key, share, shape)
 
 
 def resolve_noise_shape(
@@ -87,19 +97,10 @@ def resolve_noise_shape(
     return tuple(size if noise is None else noise for noise, size in pairs)
 
 
-def _between(xp: Any, low: Array, high: Array, fractions: Array) -> Array:
-    values = (low * (1 - fractions) + high * fractions).astype(low.dtype)
-    # Rounding to the type could otherwise reach `high`.
-    return xp.clip(values, low, xp.nextafter(high, low))
-
-
-_BETWEEN = Primitive(
-    "uniform",
-    _between,
-    lambda dy, y, low, high, fractions: dy * (1 - fractions),
-    lambda dy, y, low, high, fractions: dy * fractions,
-    None,
-)
+def _drawn(sampler: primitives.Sampler, request: Request, seed: Seed, *inputs: Tensor) -> Tensor:
+    shape = request.shape
+    drawn: Tensor = sampler(draw_key(seed, shape), *inputs, shape=shape, dtype=request.dtype)
+    return drawn
 
 
 @operation
@@ -111,11 +112,12 @@ def uniform(
     seed: Seed = None,
 ) -> Tensor:
     """Draw floats from `minval` up to, but never reaching, `maxval`. Both take gradients."""
-    request = _Request("uniform", shape, dtype, minval=minval, maxval=maxval)
-    low, high = request.tensors()
-    finite = request.xp.isfinite(low.data) & request.xp.isfinite(high.data)
-    request.require(finite & (low.data <= high.data), "finite bounds with minval <= maxval")
-    return _BETWEEN(low, high, wrap(request.draw(seed).fractions().reshape(request.shape)))
+    request = Request("uniform", shape, dtype, exact=False, minval=minval, maxval=maxval)
+    request.require(
+        lambda low, high: (low > -math.inf) & (low <= high) & (high < math.inf),
+        "finite bounds with minval <= maxval",
+    )
+    return _drawn(primitives.UNIFORM, request, seed, *request.parameters)
 
 
 @operation
@@ -127,8 +129,8 @@ def normal(
     seed: Seed = None,
 ) -> TensorLike:
     """Draw mean + stddev * noise, with standard normal noise. Both take gradients."""
-    request = _Request("normal", shape, dtype, mean=mean, stddev=stddev)
-    return _shifted(request, sampling.normal, seed)
+    request = Request("normal", shape, dtype, exact=False, mean=mean, stddev=stddev)
+    return _shifted(request, primitives.NORMAL, seed)
 
 
 @operation
@@ -140,13 +142,13 @@ def truncated_normal(
     seed: Seed = None,
 ) -> TensorLike:
     """As `normal`, but noise beyond -2 or 2 is drawn again."""
-    request = _Request("truncated_normal", shape, dtype, mean=mean, stddev=stddev)
-    return _shifted(request, sampling.truncated_normal, seed)
+    request = Request("truncated_normal", shape, dtype, exact=False, mean=mean, stddev=stddev)
+    return _shifted(request, primitives.TRUNCATED_NORMAL, seed)
 
 
-def _shifted(request: "_Request", sampler: Callable[..., Array], seed: Seed) -> TensorLike:
-    mean, stddev = request.tensors()
-    return request.result(sampler(request.draw(seed))) * stddev + mean
+def _shifted(request: Request, sampler: primitives.Sampler, seed: Seed) -> TensorLike:
+    mean, stddev = request.parameters
+    return _drawn(sampler, request, seed) * stddev + mean
 
 
 @operation
@@ -158,20 +160,20 @@ def randint(
     seed: Seed = None,
 ) -> Tensor:
     """Draw integers from `minval` to `maxval` - 1."""
-    request = _Request("randint", shape, dtype or "int32", "iu", minval=minval, maxval=maxval)
-    low, high = (x.data for x in request.parameters)
+    request = Request("randint", shape, dtype or "int32", "iu", minval=minval, maxval=maxval)
+    types = [x.dtype for x in request.parameters]
+    if any(kind.kind not in "iu" for kind in types) and not context.dry_run:
+        raise request.error("integers as bounds")
+    request.require(lambda low, high: low < high, "minval < maxval")
     limits = np.iinfo(request.dtype)
-    request.require(low.dtype.kind in "iu" and high.dtype.kind in "iu", "integers as bounds")
-    request.require(low < high, "minval < maxval")
-    if not context.dry_run:
-        least = max(limits.min, np.iinfo(low.dtype).min)
-        most = min(limits.max + 1, np.iinfo(high.dtype).max)
-        fits = (low >= least) & (high <= most)
-        request.require(fits, f"bounds within the range of {request.dtype}")
-    # Unsigned arithmetic wraps around, which is right for negative bounds too.
-    low, high = request.arrays("uint64")
-    spans = request.xp.maximum(high - low, np.uint64(1))
-    return request.result(low + sampling.below(request.draw(seed), spans))
+    request.require(
+        lambda low, high: (
+            (low >= max(limits.min, np.iinfo(types[0]).min))
+            & (high <= min(limits.max + 1, np.iinfo(types[1]).max))
+        ),
+        f"bounds within the range of {request.dtype}",
+    )
+    return _drawn(primitives.RANDINT, request, seed, *request.parameters)
 
 
 @operation
@@ -179,16 +181,16 @@ def categorical(
     logits: TensorLike, num_samples: int, dtype: Any = "int32", seed: Seed = None
 ) -> Tensor:
     """From `logits` of (batch, classes), draw (batch, num_samples) classes, with replacement."""
-    scores = to_float(logits).data
+    scores = to_float(logits).detach()
     if scores.ndim != 2 or not scores.shape[1]:
         raise DNNShapeError(
             f"random.categorical expects logits of shape (batch, classes), but got {scores.shape}."
         )
     samples = arguments.integer("random.categorical", "num_samples", num_samples, 0)
-    peaks = scores.max(axis=1, keepdims=True)
-    request = _Request("categorical", (len(scores), samples), dtype or "int32", "iuf", peaks=peaks)
-    request.require(request.xp.isfinite(peaks), "rows of logits whose maxima are finite")
-    return request.result(sampling.categorical(request.draw(seed), scores.astype(float), samples))
+    peaks = reductions.max(scores, axis=1, keepdims=True)
+    request = Request("categorical", (len(scores), samples), dtype or "int32", "iuf", peaks=peaks)
+    request.require(lambda peaks: abs(peaks) < math.inf, "rows of logits whose maxima are finite")
+    return _drawn(primitives.CATEGORICAL, request, seed, scores)
 
 
 @operation
@@ -198,16 +200,16 @@ def shuffle(x: TensorLike, axis: int = 0, seed: Seed = None) -> TensorLike:
     To keep rows whole, index them instead: `x[shuffle(ops.arange(len(x)))]`.
     """
     x = to_tensor(x)
-    axis, xp = one_axis("random.shuffle", axis, x.ndim), xumo.get_array_module(x.data)
+    axis = one_axis("random.shuffle", axis, x.ndim)
     # No two elements of a draw get the same bits, so there are no ties to bias the order.
-    bits = random_bits(xp, next_key(seed), first_index(x.shape), x.size)
-    return take_along_axis(x, wrap(xp.argsort(bits.reshape(x.shape), axis)), axis)
+    bits = primitives.BITS(draw_key(seed, x.shape), shape=x.shape, dtype=np.dtype("uint32"))
+    return take_along_axis(x, argsort(bits, axis), axis)
 
 
 @operation
 def gamma(shape: Sequence[int], alpha: TensorLike, dtype: Any = None, seed: Seed = None) -> Tensor:
     """Draw from the gamma distribution of shape `alpha` and scale 1."""
-    return _concentrated(_Request("gamma", shape, dtype, alpha=alpha), sampling.gamma, seed)
+    return _concentrated(Request("gamma", shape, dtype, alpha=alpha), primitives.GAMMA, seed)
 
 
 @operation
@@ -215,26 +217,18 @@ def beta(
     shape: Sequence[int], alpha: TensorLike, beta: TensorLike, dtype: Any = None, seed: Seed = None
 ) -> Tensor:
     """Draw from the beta distribution, whose mean is alpha / (alpha + beta)."""
-    request = _Request("beta", shape, dtype, alpha=alpha, beta=beta)
-    return _concentrated(request, sampling.beta, seed)
+    request = Request("beta", shape, dtype, alpha=alpha, beta=beta)
+    return _concentrated(request, primitives.BETA, seed)
 
 
-def _concentrated(request: "_Request", sampler: Callable[..., Array], seed: Seed) -> Tensor:
-    for x in request.parameters:
-        request.require(
-            (x.data > 0) & request.xp.isfinite(x.data), "finite parameters above 0", at_once=True
-        )
-    values = request.result(sampler(request.draw(seed), *request.arrays("float64"))).data
+def _concentrated(request: Request, sampler: primitives.Sampler, seed: Seed) -> Tensor:
+    request.require(_are_positive, "finite parameters above 0")
+    return _drawn(sampler, request, seed, *request.parameters)
 
-    # These draws vary smoothly with their parameters, so a gradient of 0 would be wrong.
-    def refuse(*_: Any) -> NoReturn:
-        raise GraphError(
-            f"{request.owner} has no gradient with respect to its parameters. Pass them through "
-            "`ops.stop_gradient` if none should flow."
-        )
 
-    rules = [refuse] * len(request.parameters)
-    return Primitive(request.owner, lambda *_: values, *rules)(*request.parameters)
+def _are_positive(first: Any, *others: Any) -> Any:
+    holds = (first > 0) & (first < math.inf)
+    return holds & _are_positive(*others) if others else holds
 
 
 @operation
@@ -246,81 +240,7 @@ def binomial(
     seed: Seed = None,
 ) -> Tensor:
     """Draw the number of successes in `counts` trials, each with these `probabilities`."""
-    request = _Request("binomial", shape, dtype, "iuf", counts=counts, probabilities=probabilities)
-    xp, (n, p) = request.xp, request.arrays("float64")
-    request.require(
-        xp.isfinite(n) & (n >= 0) & (n == xp.floor(n)), "whole counts of at least 0", at_once=True
-    )
-    request.require((p >= 0) & (p <= 1), "probabilities from 0 to 1", at_once=True)
-    return request.result(sampling.binomial(request.draw(seed), n, p))
-
-
-def _spelt(value: Any) -> str:
-    """Return a parameter as a message shows it, without reading it from a GPU."""
-    on_gpu = xumo.gpu_in_use() and gpu_among(tree.flatten(value))
-    return f"values on {on_gpu}" if on_gpu else repr(value)
-
-
-class _Request:
-    """The checked shape, type and parameters of a draw, and the device that it is made on."""
-
-    def __init__(self, name: str, shape: Any, dtype: Any, kinds: str = "f", **given: Any) -> None:
-        self.owner, self.dtype, self._given = f"random.{name}", as_dtype(dtype), given
-        self.shape = self._checked_shape(shape)
-        if self.dtype.kind not in kinds:
-            expected = {"f": "a float", "iu": "an integer"}.get(kinds, "a float or integer")
-            raise DNNTypeError(f"{self.owner} expects {expected} `dtype`, but got {self.dtype}.")
-        # A Python float keeps its 53 bits, in case the draw is float64.
-        self.parameters = [
-            to_tensor(x, "float64" if isinstance(x, float) else None) for x in given.values()
-        ]
-        arrays = [
-            tensor.data
-            for tensor, x in zip(self.parameters, given.values(), strict=True)
-            if isinstance(x, Tensor) or xumo.is_array(x)
-        ]
-        self.xp = xumo.get_array_module(*arrays) if arrays else xumo.current_module()
-        for label, x in zip(given, self.parameters, strict=True):
-            check_broadcast(self.owner, label, x, self.shape)
-        self.parameters = [
-            x if x.requires_grad else wrap(self.xp.asarray(x.data)) for x in self.parameters
-        ]
-
-    def _checked_shape(self, shape: Any) -> tuple[int, ...]:
-        try:
-            sizes = tuple(map(operator.index, [shape] if arguments.is_integer(shape) else shape))
-        except TypeError:
-            sizes = (-1,)
-        if any(size < 0 for size in sizes):
-            expected = "a tuple of known sizes (the batch's is known in the `call` of a layer)"
-            raise arguments.invalid(self.owner, "shape", expected, shape)
-        return sizes
-
-    def require(self, holds: Any, expected: str, *, at_once: bool = False) -> None:
-        """Refuse invalid parameters; `at_once` for a sampler that might never end on them."""
-        # Shapes are inferred by running on zeros, which need not be valid parameters.
-        if context.dry_run:
-            return
-        bad = ~(holds if xumo.is_array(holds) else np.asarray(holds))
-        if at_once:
-            bad = xumo.to_cpu(bad)
-        if xumo.on_gpu(bad) or bad.any():
-            given = " and ".join(f"{name}={_spelt(x)}" for name, x in self._given.items())
-            message = f"{self.owner} expects {expected}, but got {given}."
-            checks.reject(bad, bad, lambda _: DNNValueError(message))
-
-    def tensors(self) -> list[Tensor]:
-        return [to_tensor(x, self.dtype) for x in self.parameters]
-
-    def arrays(self, dtype: str) -> list[Array]:
-        """Return each parameter as a flat array, with an entry for each element of the draw."""
-        return [
-            self.xp.broadcast_to(x.data.astype(dtype), self.shape).ravel() for x in self.parameters
-        ]
-
-    def draw(self, seed: Seed) -> sampling.Draw:
-        place = first_index(self.shape), math.prod(self.shape)
-        return sampling.Draw(self.xp, next_key(seed), *place, fine=self.dtype == np.float64)
-
-    def result(self, values: Array) -> Tensor:
-        return wrap(values.reshape(self.shape).astype(self.dtype))
+    request = Request("binomial", shape, dtype, "iuf", counts=counts, probabilities=probabilities)
+    request.require(lambda n, p: (n >= 0) & (n % 1 == 0), "whole counts of at least 0")
+    request.require(lambda n, p: (p >= 0) & (p <= 1), "probabilities from 0 to 1")
+    return _drawn(primitives.BINOMIAL, request, seed, *request.parameters)

@@ -114,7 +114,9 @@ def binomial(draw: Draw, trials: Array, p: Array) -> Array:
 
     The median of the fractions is a beta variable. Drawing it settles half of them at once.
     """
-    xp, trials, p = draw.xp, trials.copy(), p.copy()
+    xp, p = draw.xp, p.copy()
+    # The check that refuses an infinite count may come later, and halving it would never end.
+    trials = xp.where(xp.isfinite(trials), trials, 0.0)
     successes = xp.zeros_like(trials)
     for step in itertools.count(_FEW_TRIALS):
         many = xp.flatnonzero(trials > _FEW_TRIALS)
