@@ -9,7 +9,7 @@ from dnn.core import journal
 from dnn.core.errors import NonFiniteError
 from dnn.graph import debugging
 from dnn.graph.context import context, overriding
-from dnn.graph.link import Link, edge
+from dnn.graph.link import Link, RecordedLink, edge
 from dnn.graph.tensor import Tensor
 
 _Step = tuple[Link, tuple[bool, ...]]
@@ -39,6 +39,7 @@ def backpropagate(
     links = _reachable([y for y, _ in seeds], max(floor, _floor(wanted)))
     steps = _plan(links, targets, lambda x: edge(x) in kept)
     del links  # So that each can be freed once it is passed.
+    tapes = {link._tape for link, _ in steps if free and isinstance(link, RecordedLink)}
     grads: dict[Hashable, Tensor] = {}
     outer = context.recording, context.differentiating
     context.recording, context.differentiating = create_graph, True
@@ -52,6 +53,8 @@ def backpropagate(
                 link._free()
     finally:
         context.recording, context.differentiating = outer
+    for tape in tapes:
+        tape.release_if_freed()
     return grads
 
 

@@ -55,10 +55,10 @@ def run(tape: "Tape", *, commits: bool, final: bool) -> None:
             _interpret(tape, plan, alive, commits, final)
     finally:
         if not tape.is_open and (tape.has_run or tape.failure):
-            _finish(tape, alive)
+            _finish(tape, alive, plan.is_spent)
 
 
-def _finish(tape: "Tape", alive: list[Tensor]) -> None:
+def _finish(tape: "Tape", alive: list[Tensor], is_spent: bool) -> None:
     """Let go of the weights' arrays, and of the tape itself wherever no gradient needs it."""
     unfinished.pop(id(tape), None)
     tape.has_run = True
@@ -68,7 +68,9 @@ def _finish(tape: "Tape", alive: list[Tensor]) -> None:
             needed = True
         else:
             x._tape = None
-    if needed:
+    if is_spent and not tape.failure:
+        tape.release()
+    elif needed:
         pairs = zip(tape.sources, tape.arrays, strict=True)
         tape.arrays = [None if source._is_weight else array for source, array in pairs]
 

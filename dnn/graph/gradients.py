@@ -11,6 +11,7 @@ from dnn.graph.backward import backpropagate, between
 from dnn.graph.context import context, overriding
 from dnn.graph.link import edge
 from dnn.graph.skipping import skip
+from dnn.graph.tape import flush
 from dnn.graph.tensor import Tensor, TensorLike, borrow, wrap
 from dnn.graph.transfer import move
 
@@ -115,6 +116,8 @@ def accumulate_into_leaves(
         for leaf, total in gradients(seeds, None, None, create_graph, free):
             # Never `total` itself, which other leaves or the caller may hold too.
             leaf.grad = total + (0 if leaf.grad is None else leaf.grad)
+    if free:
+        flush()  # Until then the tape would hold on to what the pass has read.
 
 
 def float_tensors(owner: str, name: str, tensors: Any) -> list[Tensor]:

@@ -120,9 +120,12 @@ class Link:
 
 
 class RecordedLink(Link):
-    """The Link of a step on a tape. Its arrays are computed only if `outputs` is read."""
+    """The Link of a step on a tape, which its Tensors refer to only weakly.
 
-    __slots__ = ("_step", "_tape")
+    Its arrays are computed only if `outputs` is read.
+    """
+
+    __slots__ = ("_results", "_step", "_tape")
 
     _device = xumo.Device("cpu")
 
@@ -131,8 +134,9 @@ class RecordedLink(Link):
         self._tape, self._step, self._serial = tape, step, serial
         self.num_outputs, self._label, self._versions = len(step.types), step.op.label, []  # type: ignore[attr-defined]
         if step.slot in index.freed:
-            self.layer_node, self.inputs, self.options = None, (), {}
+            self._forget()
             return
+        self._results = [tape.tensor_at(slot) for slot in range(step.slot, step.end)]
         self.layer_node, self.options = step.op, step.options  # type: ignore[assignment]
         self.inputs = [tape.tensor_at(slot) for slot in step.inputs]
         for x, slot in zip(self.inputs, step.inputs, strict=True):
@@ -141,14 +145,16 @@ class RecordedLink(Link):
 
     @property
     def outputs(self) -> Sequence[Array]:  # type: ignore[override]
-        return [self._output(i).data for i in range(self.num_outputs) if self.layer_node]
+        return [y.data for y in self._results]
 
     def _output(self, index: int = 0) -> Tensor:
-        tensor: Tensor = self._tape.tensor_at(self._step.slot + index)
-        return tensor
+        return self._results[index]  # type: ignore[no-any-return]
+
+    def _forget(self) -> None:
+        self.layer_node, self.inputs, self._results, self.options = None, (), [], {}
 
     def _free(self) -> None:
-        self.layer_node, self.inputs, self.options = None, (), {}
+        self._forget()
         self._tape.free(self._step)
 
 

@@ -280,6 +280,19 @@ class Tape:
         for slot in range(step.slot, step.end):
             self.values.pop(slot, None)
 
+    def release_if_freed(self) -> None:
+        """Let go of the inputs if the tape has run, and no Link leads back to them any more."""
+        if self.has_run and not self.is_open:
+            index = self.index
+            alive = [x for weak in self.tensors if (x := weak()) is not None and x._tape is self]
+            if all(x._array is not None for x in alive) and index.freed.issuperset(
+                index.steps[x._slot].slot for x in alive if x._requires_grad
+            ):
+                self.release()
+
+    def release(self) -> None:
+        self.sources, self.arrays, self.values = [], [], {}
+
     def cut(self, x: Tensor) -> None:
         """Make one of its tensors a leaf, also for the steps that have read it."""
         self.index.leaves.append(x)

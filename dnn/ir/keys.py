@@ -37,3 +37,8 @@ def decode(key: Key, arrays: Iterable[Any] = ()) -> Key:
             part = next(remaining)
         parts.append(part)
     return tuple(parts)
+
+
+def view_of(array: Any, key: Key) -> Any:
+    """Index by a key without arrays. The result is a view, even of a single element."""
+    return array[decode(key) if ... in key else (*decode(key), ...)]

@@ -48,6 +48,12 @@ def saved_for_backward(steps: list[Step], alive: Collection[int]) -> Saved:
     return Saved(list(required), list(optional))
 
 
+def all_freed(steps: list[Step], alive: Collection[int]) -> bool:
+    """Tell whether a backward pass has freed the Link of each of these slots that has one."""
+    makers, freed = by_slot(steps), {step.inputs[0] for step in steps if step.op is FREE}
+    return freed.issuperset(makers[slot].slot for slot in alive if makers[slot].tracked)
+
+
 def _passable(steps: list[Step], makers: list[Step], alive: set[int]) -> set[Step]:
     """Return the steps through which a gradient could reach a leaf or a tensor that is alive."""
     written = {step.inputs[0] for step in steps if step.op is WRITE}

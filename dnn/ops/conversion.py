@@ -14,7 +14,7 @@ from dnn.core.errors import DNNValueError
 from dnn.graph.operand import Operand
 from dnn.graph.tensor import Tensor, TensorLike, as_array, borrow, wrap
 from dnn.ir.types import ArrayType
-from dnn.ops.primitive import CAST, JointPrimitive, operation
+from dnn.ops.primitive import CAST, JointPrimitive, operation, or_zeros
 
 _SCALARS = (int, float, np.number, np.bool_)
 
@@ -23,12 +23,6 @@ def _stacked(*types: ArrayType, axis: int) -> ArrayType | None:
     first, axis = types[0], normalize_axis_index(axis, types[0].ndim + 1)
     shape = (*first.shape[:axis], len(types), *first.shape[axis:])
     return first.with_shape(shape) if types.count(first) == len(types) else None
-
-
-def _restacked(dys: Any, ys: Any, xs: Any, needs: Any, axis: int) -> Any:
-    with xumo.Device.of(xs[0]) as device:
-        zeros = wrap(device.xm.zeros(ys[0].shape, ys[0].dtype))
-    return [STACK(*[zeros if dy is None else dy for dy in dys], axis=axis)]
 
 
 STACK: JointPrimitive = JointPrimitive(
@@ -41,7 +35,7 @@ STACK: JointPrimitive = JointPrimitive(
 UNSTACK: JointPrimitive = JointPrimitive(
     "unstack",
     lambda xp, x, axis: [x[(*[slice(None)] * axis, index, ...)] for index in range(x.shape[axis])],
-    _restacked,
+    lambda dys, ys, xs, needs, axis: [STACK(*or_zeros(dys, ys), axis=axis)],
     infer=lambda x, axis: [x.with_shape(x.shape[:axis] + x.shape[axis + 1 :])] * x.shape[axis],
 )
 

@@ -17,7 +17,7 @@ from dnn.graph.node import Gradients
 from dnn.graph.operation import Operation
 from dnn.graph.probing import probe_widely
 from dnn.graph.symbolic import Spec, SymbolicTensor, has_symbolic, link_call
-from dnn.graph.tensor import Tensor
+from dnn.graph.tensor import Tensor, wrap
 from dnn.graph.transfer import gather_on, gpu_among
 from dnn.ir.types import ArrayType, broadcast
 from dnn.runtime import kernels
@@ -249,6 +249,16 @@ def has_kernels(x: Tensor) -> bool:
         return False
     array = x._array
     return kernels.fits(np.empty(0, x.dtype) if array is None else array) and x.size > 0
+
+
+def or_zeros(dys: Gradients, ys: Sequence[Tensor]) -> list[Tensor]:
+    """Return the gradients of an op's outputs, with zeros for those that were not used."""
+    zeros: dict[ArrayType, Tensor] = {}
+    for dy, y in zip(dys, ys, strict=True):
+        if dy is None and y._array_type not in zeros:
+            zero = wrap(xumo.Device.of(y).xm.zeros((), y.dtype))
+            zeros[y._array_type] = BROADCAST_TO(zero, shape=y.shape)
+    return [zeros[y._array_type] if dy is None else dy for dy, y in zip(dys, ys, strict=True)]
 
 
 def like(dx: Tensor, x: Tensor) -> Any:

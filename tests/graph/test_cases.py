@@ -90,7 +90,7 @@ def test_a_link_records_its_inputs_in_order():
     x, y = leaf([[1]]), leaf([[2]])
     h = x * 2
     link = layers.Add()([h, y]).link
-    assert isinstance(link.layer_node, layers.Add)
+    assert link.layer_node.label == "ops.add"
     assert link.prevs[0] is h.link
     assert link.prevs[1] is y
 

@@ -10,7 +10,7 @@ from dnn import xumo
 from dnn.core.errors import DNNIndexError, DNNShapeError, DNNTypeError
 from dnn.graph import checks
 from dnn.graph.tensor import Tensor, TensorLike, borrow, wrap
-from dnn.ir.keys import ARRAY, Flag, Key, Slice, decode
+from dnn.ir.keys import ARRAY, Flag, Key, Slice, decode, view_of
 from dnn.ir.types import ArrayType
 from dnn.ops.conversion import to_tensor
 from dnn.ops.numpy.shapes import ravel_or_axis
@@ -52,7 +52,7 @@ def _gathered(x: ArrayType, *indices: ArrayType, key: Key) -> ArrayType | None:
 
 _SLICE: View = View(
     "slice",
-    lambda xp, x, key: x[(*decode(key), *[...] * (... not in key))],
+    lambda xp, x, key: view_of(x, key),
     lambda dy, y, x, key: _PLACE(dy, key=key, shape=x.shape),
     label="get_item",
 )

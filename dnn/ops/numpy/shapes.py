@@ -11,7 +11,7 @@ from dnn.graph.tensor import Tensor, TensorLike
 from dnn.ir.types import ArrayType
 from dnn.ops.axes import Axes, along, many_axes, one_axis
 from dnn.ops.conversion import STACK, UNSTACK, plain_number, promote, shape, to_tensor
-from dnn.ops.primitive import BROADCAST_TO, RESHAPE, JointPrimitive, View, operation
+from dnn.ops.primitive import BROADCAST_TO, RESHAPE, JointPrimitive, View, operation, or_zeros
 
 
 @operation
@@ -165,6 +165,23 @@ def _at_least_one(name: str, xs: Sequence[TensorLike]) -> list[Tensor]:
     return promote(*xs)
 
 
+def _rejoined(dys: Any, ys: Any, xs: Any, needs: Any, axis: int, edges: Any) -> Any:
+    return [_CONCATENATE(*or_zeros(dys, ys), axis=axis)]
+
+
+def _parts(x: ArrayType, axis: int, edges: tuple[int, ...]) -> list[ArrayType]:
+    before, after = x.shape[:axis], x.shape[axis + 1 :]
+    return [x.with_shape((*before, b - a, *after)) for a, b in itertools.pairwise(edges)]
+
+
+_SPLIT = JointPrimitive(
+    "split",
+    lambda xp, x, axis, edges: [x[along(axis, *bounds)] for bounds in itertools.pairwise(edges)],
+    _rejoined,
+    infer=_parts,
+)
+
+
 @operation
 def split(x: TensorLike, indices_or_sections: int | Sequence[int], axis: int = 0) -> list[Tensor]:
     """Cut `x` into that many equal parts, or before each of those indices."""
@@ -179,7 +196,10 @@ def split(x: TensorLike, indices_or_sections: int | Sequence[int], axis: int = 0
                 f"ops.split cannot cut axis {axis} of shape {x.shape} into {cuts} equal parts."
             )
         cuts = [part * size // cuts for part in range(1, cuts)]
-    return [x[along(axis, *bounds)] for bounds in itertools.pairwise([0, *cuts, size])]
+    edges = (0, *map(plain_number, cuts), size)
+    if all(type(edge) is int for edge in edges) and list(edges) == sorted(edges):
+        return list(_SPLIT(x, axis=axis, edges=edges))
+    return [x[along(axis, *bounds)] for bounds in itertools.pairwise(edges)]
 
 
 def unstack(x: TensorLike, num: int | None = None, axis: int = 0) -> list[Any]:

@@ -28,8 +28,12 @@ class Builder:
         self.nodes: list[Sequence[Node]] = []
         self.old_readers: Counter[int] | None = None
         self._open: dict[Group, None] = {}
+        self._written = {weight.position for weight in flow.writes}
         for value in flow.inputs:
             value.place = whole(value.position, value.type)
+
+    def may_change(self, buffer: int) -> bool:
+        return buffer in self._written
 
     def allocate(self, type: ArrayType) -> View:
         self.sizes.append(type.nbytes)

@@ -150,15 +150,19 @@ def _join(builder: Builder, node: Node) -> bool:
     return True
 
 
-@lowers("unstack")
-def _unstack(builder: Builder, node: Node) -> None:
-    source, axis = builder.view(node.inputs[0]), node.options["axis"]
-    if source.buffer < builder.input_count and node.inputs[0].type.size:
-        source = builder.copy_of(node.inputs[0])  # Only `view` ops may refer to a weight's array.
-    strides = source.strides[:axis] + source.strides[axis + 1 :]
-    for index, part in enumerate(node.outputs):
-        offset = source.offset + index * source.strides[axis] if part.type.size else 0
+@lowers("split", "unstack")
+def _parts(builder: Builder, node: Node) -> None:
+    (joined,), axis = node.inputs, node.options["axis"]
+    source = builder.view(joined)
+    if builder.may_change(source.buffer):
+        source = builder.copy_of(joined)  # The commit follows only `view` ops to their weights.
+    strides, start = source.strides, 0
+    if node.op.name == "unstack":
+        strides = strides[:axis] + strides[axis + 1 :]
+    for part in node.outputs:
+        offset = source.offset + start * source.strides[axis] if part.type.size else 0
         part.place = View(source.buffer, source.dtype, offset, part.type.shape, strides)
+        start += 1 if node.op.name == "unstack" else part.type.shape[axis]
 
 
 @lowers("place")
@@ -168,7 +172,7 @@ def _place(builder: Builder, node: Node) -> bool:
     zeros = builder.allocate(result.type)
     if not (can_map(zeros) and can_map(source)):
         return False
-    part = zeros.through(lambda array: array[keys.decode(node.options["key"])])
+    part = zeros.through(functools.partial(keys.view_of, key=node.options["key"]))
     _fill(builder, node, zeros, 0)
     builder.copy(source.broadcast_to(part.shape), part, [node])
     result.place = zeros

@@ -1,4 +1,4 @@
-"""The built-in step's shortcuts give what a bare loop over the whole graph gives."""
+"""The built-in step, whose Python is skipped, gives what a bare loop gives op by op."""
 
 import numpy as np
 import pytest
@@ -29,6 +29,7 @@ def build(units, activation, functional=False):
     return dnn.Model(model.inputs, model.outputs) if functional else model
 
 
+@dnn.debug_nans()
 def bare_loop(model, loss, y, before_step=lambda number: None):
     optimizer, total = dnn.optimizers.SGD(0.1, 0.9), 0
     for number, start in enumerate(range(0, len(X), 12)):
@@ -51,8 +52,8 @@ def assert_same_weights(model, reference):
 
 
 @pytest.fixture
-def graph_steps(monkeypatch):
-    """Lists the steps that went through the graph."""
+def python_steps(monkeypatch):
+    """Lists the steps whose Python has run."""
     calls, forward = [], steps.forward
     monkeypatch.setattr(steps, "forward", lambda *a, **k: calls.append(1) or forward(*a, **k))
     return calls
@@ -60,33 +61,33 @@ def graph_steps(monkeypatch):
 
 @pytest.mark.parametrize("functional", [False, True])
 @pytest.mark.parametrize("head", HEADS)
-def test_plain_models_take_the_direct_step(head, functional, graph_steps):
+def test_the_python_of_a_plain_model_runs_once_for_each_shape(head, functional, python_steps):
     units, activation, loss, y = HEADS[head]
     model, reference = build(units, activation, functional), build(units, activation, functional)
     history = fit(model, loss, y)
-    assert len(graph_steps) == 1 or model.device.is_gpu  # Only the CPU has a direct step.
+    assert len(python_steps) <= 3 or model.device.is_gpu  # The first step also builds.
     assert_allclose(history["loss"], bare_loop(reference, loss, y), rtol=1e-5)
     assert_same_weights(model, reference)
 
 
 @pytest.mark.parametrize("head", ["sparse logits", "sparse", "one-hot", "binary"])
-def test_accuracy_is_that_of_the_graph(head):
+def test_accuracy_is_that_of_the_portable_path(head):
     units, activation, loss, y = HEADS[head]
-    direct = fit(build(units, activation), loss, y, metrics=["accuracy"], epochs=3)
+    planned = fit(build(units, activation), loss, y, metrics=["accuracy"], epochs=3)
     with dnn.kernels.use("portable"):
         expected = fit(build(units, activation), loss, y, metrics=["accuracy"], epochs=3)
-    assert list(direct) == list(expected)
-    assert_allclose(direct["accuracy"], expected["accuracy"])
+    assert list(planned) == list(expected)
+    assert_allclose(planned["accuracy"], expected["accuracy"])
 
 
 @pytest.mark.parametrize("head", HEADS)
 def test_metrics_see_the_outputs_after_the_activation(head):
     units, activation, loss, y = HEADS[head]
     metrics = [lambda y_true, y_pred: dnn.ops.max(y_pred, axis=-1)]
-    direct = fit(build(units, activation), loss, y, metrics=metrics)
+    planned = fit(build(units, activation), loss, y, metrics=metrics)
     with dnn.kernels.use("portable"):
         expected = fit(build(units, activation), loss, y, metrics=metrics)
-    assert_allclose(direct["<lambda>"], expected["<lambda>"], rtol=1e-4)
+    assert_allclose(planned["<lambda>"], expected["<lambda>"], rtol=1e-4)
 
 
 CHANGES = {
@@ -115,16 +116,16 @@ def test_a_change_between_steps_takes_effect(change):
     assert_same_weights(model, reference)
 
 
-def test_a_users_loss_method_is_never_bypassed(graph_steps):
+def test_a_users_loss_method_is_never_bypassed(python_steps):
     class Doubled(dnn.Sequential):
         def compute_loss(self, **arguments):
             return 2 * super().compute_loss(**arguments)
 
     fit(Doubled(build(3, "softmax").layers), "sparse_categorical_crossentropy", LABELS)
-    assert len(graph_steps) == 4
+    assert len(python_steps) == 4
 
 
-def test_a_bad_label_in_a_direct_step_is_explained_and_changes_nothing():
+def test_a_bad_label_in_a_skipped_step_is_explained_and_changes_nothing():
     units, activation, loss, y = HEADS["sparse"]
     model, reference = build(units, activation), build(units, activation)
     with pytest.raises(IndexError, match=r"from 0 to 2.*label 7"):

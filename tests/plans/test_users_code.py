@@ -1,0 +1,136 @@
+"""Whatever a user's program does between steps or in them, plans give what single ops give."""
+
+import contextlib
+import random
+import sys
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import dnn
+from dnn import layers, ops, optimizers, regularizers
+
+GAIN = 1.0
+
+
+class Scaled(layers.Layer):
+    """Reads an attribute, a closure and a global, and does what `habits` asks."""
+
+    def __init__(self, shift, habits):
+        super().__init__()
+        self.beta, self.shift, self.habits, self.seen = 1.0, shift, habits, []
+        self.dense = layers.Dense(6)
+
+    def squash(self, x):
+        return ops.tanh(x)
+
+    def call(self, x, training=None):
+        h = self.dense(x) * self.beta + self.shift()
+        if training and "draws" in self.habits:
+            h = h + np.random.normal(size=h.shape).astype("float32") * 0.1
+        if training and "prints" in self.habits:
+            print(f"{ops.mean(h):.2f}")
+        if training and "keeps" in self.habits:
+            self.seen.append(h)
+        if "branches" in self.habits and ops.mean(x) > 0.2:
+            h = -h
+        return self.squash(h) * GAIN
+
+
+class OwnStep(dnn.Sequential):
+    def train_step(self, data):
+        loss = self.compute_loss(y=data[1], y_pred=self(data[0], training=True))
+        self.optimizer.apply(dnn.grad(loss, self.trainable_weights), self.trainable_weights)
+        return {"loss": loss}
+
+
+class Program:
+    """A random model and a random way of training it, with changes between the steps."""
+
+    def __init__(self, seed, patch):
+        self.r, self.patch, self.shift = random.Random(seed), patch, [0.0]
+        r = self.r
+        dnn.utils.set_random_seed(seed)
+        self.users = r.random() < 0.6
+        habits = r.sample(["draws", "prints", "keeps", "branches"], r.randrange(4))
+        self.own = Scaled(lambda: self.shift[0], habits)
+        self.first, self.dropout = layers.Dense(6, "tanh"), layers.Dropout(0.2)
+        self.norm, self.last = layers.BatchNormalization(), layers.Dense(3, "softmax")
+        middle = [self.dropout, self.norm, *[self.own] * self.users]
+        r.shuffle(middle)
+        self.style = r.choice(["fit", "fit", "own step", "own loop"])
+        kind = OwnStep if self.style == "own step" else dnn.Sequential
+        self.model = kind([dnn.Input((4,)), self.first, *middle, self.last])
+        self.loss = dnn.losses.SparseCategoricalCrossentropy()
+        self.optimizer = r.choice(
+            [
+                lambda: optimizers.SGD(0.05, 0.9),
+                lambda: optimizers.AdamW(0.01, epsilon=1e-3, global_clipnorm=0.5),
+                lambda: optimizers.RMSprop(0.01, epsilon=1e-3),
+                lambda: optimizers.SGD(0.05, gradient_accumulation_steps=2),
+            ]
+        )()
+        self.model.compile(self.optimizer, self.loss, metrics=["accuracy"])
+        self.rows, self.penalty = 8, regularizers.L2(0.1)
+
+    def change(self):
+        r, value, dense_call = self.r, self.r.uniform(0.1, 0.6), layers.Dense.call
+        kernel = self.last.kernel
+        r.choice(
+            [
+                lambda: setattr(self.own, "beta", value),
+                lambda: self.shift.__setitem__(0, value),
+                lambda: self.patch.setattr(sys.modules[__name__], "GAIN", value),
+                lambda: setattr(self.first, "trainable", not self.first.trainable),
+                lambda: setattr(self.norm, "trainable", not self.norm.trainable),
+                lambda: setattr(
+                    kernel, "regularizer", None if kernel.regularizer else self.penalty
+                ),
+                lambda: setattr(self.penalty, "l2", value),
+                lambda: setattr(kernel, "constraint", dnn.constraints.MaxNorm(value * 2)),
+                lambda: setattr(kernel, "learning_rate_multiplier", value),
+                lambda: kernel.assign(kernel * value),
+                lambda: setattr(self.optimizer, "learning_rate", value / 20),
+                lambda: setattr(self.optimizer, "weight_decay", value),
+                lambda: setattr(self.dropout, "rate", value),
+                lambda: setattr(self.norm, "momentum", value),
+                lambda: setattr(self.first, "activation", ops.softsign),
+                lambda: setattr(self.loss, "label_smoothing", value),
+                lambda: self.patch.setattr(Scaled, "squash", lambda _, x: ops.sin(x * value)),
+                lambda: self.patch.setattr(
+                    layers.Dense, "call", lambda layer, x, **_: dense_call(layer, x * self.shift[0])
+                ),
+                lambda: setattr(self, "rows", r.randrange(4, 9)),
+            ]
+        )()
+
+    def step(self):
+        x = np.random.normal(size=(self.rows, 4)).astype("float32")
+        y = np.random.randint(3, size=self.rows)
+        if self.style != "own loop":
+            return self.model.train_on_batch(x, y)
+        weights = self.model.trainable_weights
+        loss = self.loss(y, self.model(x, training=True)) + sum(self.model.losses)
+        self.optimizer.apply(dnn.grad(loss, weights), weights)
+        return float(loss)
+
+
+def history(seed, mode):
+    with pytest.MonkeyPatch.context() as patch, mode:
+        program, found = Program(seed, patch), []
+        for number in range(20):
+            if number % 3 == 2:
+                program.change()
+                program.change()
+            found += [program.step(), program.model.predict(np.ones((2, 4)), verbose=0)]
+        return found + program.model.get_weights() + [h.numpy() for h in program.own.seen]
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_training_with_changes_between_steps(seed, capsys):
+    expected, printed = history(seed, dnn.debug_nans()), capsys.readouterr().out
+    for actual, wanted in zip(history(seed, contextlib.nullcontext()), expected, strict=True):
+        assert_allclose(actual, wanted, rtol=5e-3, atol=5e-4)
+    lines = [np.array(text.split(), float) for text in (capsys.readouterr().out, printed)]
+    assert_allclose(*lines, atol=0.011)
