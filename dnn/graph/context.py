@@ -52,7 +52,7 @@ class Context(threading.local):
     """What is told of each layer call and of each node, for `summary`, `profile` and their like."""
 
     by_definition = False
-    """Whether layers run their `call` even where their pair fits."""
+    """Whether layers run their `call` where their pair fits, and heavy ops their definitions."""
 
     dry_run = False
     """Whether this is a shape probe or a replay, which must leave no trace."""

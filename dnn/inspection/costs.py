@@ -1,7 +1,7 @@
 """The FLOPs and the memory of each layer, found by running its definition on one sample.
 
-Every layer that is written in `dnn.ops` multiplies through a few primitives, so counting those
-counts users' layers too.
+Every layer that is written in `dnn.ops` multiplies through a few ops, so counting those counts
+users' layers too. Heavy ops, such as attention, run as their definitions in those ops.
 """
 
 import math
@@ -18,9 +18,9 @@ from dnn.graph import Tensor
 from dnn.graph.symbolic import Spec
 from dnn.graph.tensor import wrap
 from dnn.inspection.observing import Observer, Route, has_own_pair
+from dnn.ir.op import Op
 from dnn.layers import Layer
 from dnn.layers.base.building import specs_from_shapes
-from dnn.layers.recurrent.fused import LoopNode
 from dnn.xumo import Array
 
 
@@ -29,13 +29,12 @@ def _sweep(y: Array, kernel: Array) -> int:
     return int(y.size * math.prod(kernel.shape[:-1]))
 
 
-# The multiply-adds of each primitive, from its output and its inputs.
+# By an op's name: its multiply-adds, from its output and its inputs.
 _PRODUCTS: dict[str, Callable[..., int]] = {
-    "Attend": lambda y, q, k, *_: (q.size + y.size) * k.shape[1],
-    "ops.matmul": lambda y, a, b: y.size * a.shape[-1],
-    "ops.conv": lambda y, x, kernel: _sweep(y, kernel),
-    "ops.conv_transpose": lambda y, x, kernel: _sweep(x, kernel),
-    "ops.depthwise_conv": lambda y, x, kernel: _sweep(y, kernel),
+    "matmul": lambda y, a, b: y.size * a.shape[-1],
+    "conv": lambda y, x, kernel: _sweep(y, kernel),
+    "conv_transpose": lambda y, x, kernel: _sweep(x, kernel),
+    "depthwise_conv": lambda y, x, kernel: _sweep(y, kernel),
 }
 # What an unknown size other than the batch's is taken to be: the first of these that runs.
 _SIZES = (64, 256, 16, 4)
@@ -58,12 +57,12 @@ class Costs(Observer):
     def ran(self, node: Any, inputs: Sequence[Tensor], outputs: Sequence[Array]) -> None:
         if has_own_pair(node):
             self._opaque.update(self._enclosing())
-        elif products := _products(node, inputs, outputs[0]):
-            self._flops.update(dict.fromkeys(self._enclosing(), 2 * products))
+        elif isinstance(node, Op) and (count := _PRODUCTS.get(node.name)):
+            self._flops.update(dict.fromkeys(self._enclosing(), 2 * count(outputs[0], *inputs)))
 
     def returned(self, outputs: Any) -> None:
         tensors = [y for y in tree.flatten(outputs) if isinstance(y, Tensor)]
-        self._bytes[self.route] += sum(y.data.nbytes for y in tensors)
+        self._bytes[self.route] += sum(y.size * y.dtype.itemsize for y in tensors)
 
     def reached(self, route: Route) -> bool:
         return route in self._bytes
@@ -83,14 +82,6 @@ class Costs(Observer):
 
     def _enclosing(self) -> list[Route]:
         return [self.route[:end] for end in range(1, len(self.route) + 1)]
-
-
-def _products(node: Any, inputs: Sequence[Tensor], y: Array) -> int:
-    if isinstance(node, LoopNode):  # Each step of each sequence meets each kernel once.
-        kernels = node._loop.weights[:2]
-        return math.prod(inputs[0].data.shape[:2]) * sum(kernel.size for kernel in kernels)
-    count = _PRODUCTS.get(node.label)
-    return count(y, *(x.data for x in inputs)) if count else 0
 
 
 def measure(model: Any) -> Costs | None:

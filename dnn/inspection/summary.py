@@ -91,7 +91,7 @@ def _footer(model: Any, costs: Costs | None) -> list[str]:
     if getattr(model.optimizer, "built", False):
         totals["Optimizer"] = model.optimizer.variables
     lines = [
-        f"{kind} params: {_count(weights):,} ({_bytes(sum(w.data.nbytes for w in weights))})"
+        f"{kind} params: {_count(weights):,} ({_bytes(sum(w.size * w.dtype.itemsize for w in weights))})"
         for kind, weights in totals.items()
     ]
     if costs:

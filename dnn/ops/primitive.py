@@ -245,7 +245,7 @@ class Fused(JointPrimitive):
 
 def has_kernels(x: Tensor) -> bool:
     """Tell whether the kernels are on and can take `x`, without computing it."""
-    if tracers and tracer():
+    if context.by_definition or (tracers and tracer()):
         return False
     array = x._array
     return kernels.fits(np.empty(0, x.dtype) if array is None else array) and x.size > 0
