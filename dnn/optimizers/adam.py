@@ -5,13 +5,12 @@ import math
 from typing import Any, ClassVar
 
 from dnn import ops
-from dnn.core import arguments, checks
+from dnn.core import arguments
 from dnn.graph import Param, Tensor
+from dnn.optimizers.fused import ADAM_UPDATE, FusedUpdate
 from dnn.optimizers.gradients import norm
 from dnn.optimizers.optimizer import Optimizer, registry
 from dnn.optimizers.state import Rate
-from dnn.runtime import kernels
-from dnn.xumo import Array
 
 
 def update_moments(m: Param, v: Param, gradient: Tensor, beta_1: float, beta_2: float) -> None:
@@ -57,6 +56,7 @@ class Adam(_Moments):
 
     _optional_slots: ClassVar = {"amsgrad": "velocity_hat"}
     _listed_last = ("velocity_hat",)
+    _kernel: ClassVar[FusedUpdate | None] = ADAM_UPDATE
 
     def __init__(
         self,
@@ -70,25 +70,16 @@ class Adam(_Moments):
         super().__init__(learning_rate, beta_1, beta_2, epsilon, **kwargs)
         self.amsgrad = arguments.flag(self, "amsgrad", amsgrad)
 
-    def update_step(self, gradient: Tensor, variable: Param, learning_rate: float) -> None:
+    def _coefficients(self, rate: float, step: int) -> tuple[float, ...]:
+        return (rate * bias_correction(step, self.beta_1, self.beta_2),)
+
+    def _apply_formula(self, gradient: Tensor, variable: Param, *numbers: Any) -> None:
+        (alpha,) = numbers
         m, v = self._advance_moments(gradient, variable)
-        variable.assign_sub(m * self._corrected_rate(learning_rate) / (ops.sqrt(v) + self.epsilon))
+        variable.assign_sub(m * alpha / (ops.sqrt(v) + self.epsilon))
 
-    def _corrected_rate(self, rate: float) -> float:
-        return rate * bias_correction(self._update_number, self.beta_1, self.beta_2)
-
-    def _fused_update(self, weights: list[Param], arrays: list[Array], rate: float) -> None:
-        values, ms, vs, *largest = self._open(weights)
-        settings = self._corrected_rate(rate), self.beta_1, self.beta_2, self.epsilon
-        kernels.adam_update(
-            values,
-            arrays,
-            ms,
-            vs,
-            largest[0] if largest else None,
-            *settings,
-            halted=checks.halted(values[0]),
-        )
+    def _kernel_settings(self) -> tuple[float, ...]:
+        return self.beta_1, self.beta_2, self.epsilon
 
 
 @registry.register("adamw")
@@ -120,6 +111,8 @@ class AdaBound(Adam):
         base_learning_rate: By default `learning_rate`. A schedule needs it: give its peak.
     """
 
+    _kernel = None
+
     def __init__(
         self,
         learning_rate: Rate = 0.001,
@@ -140,14 +133,15 @@ class AdaBound(Adam):
             base_learning_rate = self._as_rate(learning_rate)
         self.base_learning_rate = arguments.positive(self, "base_learning_rate", base_learning_rate)
 
-    def update_step(self, gradient: Tensor, variable: Param, learning_rate: float) -> None:
+    def _coefficients(self, rate: float, step: int) -> tuple[float, ...]:
+        final, time = self.final_lr * rate / self.base_learning_rate, self.gamma * step
+        return *super()._coefficients(rate, step), final * time / (time + 1), final * (1 + 1 / time)
+
+    def _apply_formula(self, gradient: Tensor, variable: Param, *numbers: Any) -> None:
+        alpha, low, high = numbers
         m, v = self._advance_moments(gradient, variable)
-        final, time = (
-            self.final_lr * learning_rate / self.base_learning_rate,
-            self.gamma * self._update_number,
-        )
-        rates = self._corrected_rate(learning_rate) / (ops.sqrt(v) + self.epsilon)
-        variable.assign_sub(m * ops.clip(rates, final * time / (time + 1), final * (1 + 1 / time)))
+        rates = alpha / (ops.sqrt(v) + self.epsilon)
+        variable.assign_sub(m * ops.minimum(ops.maximum(rates, low), high))
 
     def get_config(self) -> dict[str, Any]:
         config = super().get_config()
@@ -163,11 +157,14 @@ class Adamax(_Moments):
     slot_names = ("momentum", "norm")
     _squares_gradients = False
 
-    def update_step(self, gradient: Tensor, variable: Param, learning_rate: float) -> None:
+    def _coefficients(self, rate: float, step: int) -> tuple[float, ...]:
+        return (rate / (1 - self.beta_1**step),)
+
+    def _apply_formula(self, gradient: Tensor, variable: Param, *numbers: Any) -> None:
+        (alpha,) = numbers
         m, u = self.slots(variable)
         m.assign_add((gradient - m) * (1 - self.beta_1))
         u.assign(ops.maximum(u * self.beta_2, ops.absolute(gradient)))
-        alpha = learning_rate / (1 - self.beta_1**self._update_number)
         variable.assign_sub(m * alpha / (u + self.epsilon))
 
 
@@ -175,14 +172,17 @@ class Adamax(_Moments):
 class Nadam(_Moments):
     """Adam with Nesterov's momentum, which is beta_1 * (1 - 0.96 ** t / 2) at update t."""
 
-    def update_step(self, gradient: Tensor, variable: Param, learning_rate: float) -> None:
-        m, v = self._advance_moments(gradient, variable)
-        step = self._update_number
+    def _coefficients(self, rate: float, step: int) -> tuple[float, ...]:
         now, ahead = (self.beta_1 * _warmth(t) for t in (step, step + 1))
         product = self.beta_1**step * _warmth_product(min(step, 1000))
-        blend = m * (ahead / (1 - product * ahead)) + gradient * ((1 - now) / (1 - product))
-        spread = ops.sqrt(v) / math.sqrt(1 - self.beta_2**step) + self.epsilon
-        variable.assign_sub(blend * learning_rate / spread)
+        shares = ahead / (1 - product * ahead), (1 - now) / (1 - product)
+        return rate, *shares, math.sqrt(1 - self.beta_2**step)
+
+    def _apply_formula(self, gradient: Tensor, variable: Param, *numbers: Any) -> None:
+        rate, of_momentum, of_gradient, correction = numbers
+        m, v = self._advance_moments(gradient, variable)
+        blend = m * of_momentum + gradient * of_gradient
+        variable.assign_sub(blend * rate / (ops.sqrt(v) / correction + self.epsilon))
 
 
 def _warmth(step: int) -> float:
@@ -199,9 +199,12 @@ def _warmth_product(steps: int) -> float:
 class Lamb(_Moments):
     """Adam's direction, scaled for each weight to `learning_rate` times that weight's norm."""
 
-    def update_step(self, gradient: Tensor, variable: Param, learning_rate: float) -> None:
+    def _coefficients(self, rate: float, step: int) -> tuple[float, ...]:
+        return rate, 1 - self.beta_1**step, math.sqrt(1 - self.beta_2**step)
+
+    def _apply_formula(self, gradient: Tensor, variable: Param, *numbers: Any) -> None:
+        rate, m_correction, v_correction = numbers
         m, v = self._advance_moments(gradient, variable)
-        spread = ops.sqrt(v) / math.sqrt(1 - self.beta_2**self._update_number) + self.epsilon
-        direction = m / (1 - self.beta_1**self._update_number) / spread
+        direction = m / m_correction / (ops.sqrt(v) / v_correction + self.epsilon)
         trust = ops.divide_no_nan(norm(variable), norm(direction))
-        variable.assign_sub(direction * (ops.where(trust > 0, trust, 1.0) * learning_rate))
+        variable.assign_sub(direction * (ops.where(trust > 0, trust, 1.0) * rate))

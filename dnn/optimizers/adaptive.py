@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
-from dnn import ops
+from dnn import ops, xumo
 from dnn.core import arguments
 from dnn.graph import Param, Tensor, TensorLike
 from dnn.optimizers.gradients import norm
@@ -16,8 +16,8 @@ class _Adaptive(Optimizer):
     _squares_gradients = True
 
 
-def _follow(average: Param, value: Tensor, rho: float) -> Param:
-    return average.assign(average * rho + value * (1 - rho))
+def _follow(average: Param, value: Tensor, rho: Any, rest: Any = None) -> Param:
+    return average.assign(average * rho + value * (1 - rho if rest is None else rest))
 
 
 @registry.register("rmsprop")
@@ -46,12 +46,13 @@ class RMSprop(_Adaptive):
         self.epsilon = arguments.positive(self, "epsilon", epsilon)
         self.centered = arguments.flag(self, "centered", centered)
 
-    def update_step(self, gradient: Tensor, variable: Param, learning_rate: float) -> None:
+    def _apply_formula(self, gradient: Tensor, variable: Param, *numbers: Any) -> None:
+        (rate,) = numbers
         slots = self.slots(variable)
         spread = _follow(slots[0], ops.square(gradient), self.rho)
         if self.centered:
             spread = ops.maximum(spread - ops.square(_follow(slots[-1], gradient, self.rho)), 0)
-        step = gradient * learning_rate / ops.sqrt(spread + self.epsilon)
+        step = gradient * rate / ops.sqrt(spread + self.epsilon)
         if self.momentum:
             step = slots[1].assign(slots[1] * self.momentum + step)
         variable.assign_sub(step)
@@ -91,9 +92,10 @@ class Adagrad(_Adaptive):
     def initial_slots(self, variable: Param) -> Mapping[str, TensorLike]:
         return {"accumulator": self.initial_accumulator_value}
 
-    def update_step(self, gradient: Tensor, variable: Param, learning_rate: float) -> None:
+    def _apply_formula(self, gradient: Tensor, variable: Param, *numbers: Any) -> None:
+        (rate,) = numbers
         total = self.slots(variable)[0].assign_add(ops.square(gradient))
-        variable.assign_sub(gradient * learning_rate / ops.sqrt(total + self.epsilon))
+        variable.assign_sub(gradient * rate / ops.sqrt(total + self.epsilon))
 
 
 @registry.register()
@@ -109,12 +111,13 @@ class Adadelta(_Adaptive):
         self.rho = arguments.number(self, "rho", rho, 0, 1)
         self.epsilon = arguments.positive(self, "epsilon", epsilon)
 
-    def update_step(self, gradient: Tensor, variable: Param, learning_rate: float) -> None:
+    def _apply_formula(self, gradient: Tensor, variable: Param, *numbers: Any) -> None:
+        (rate,) = numbers
         squares, deltas = self.slots(variable)
         _follow(squares, ops.square(gradient), self.rho)
         delta = gradient * ops.sqrt(deltas + self.epsilon) / ops.sqrt(squares + self.epsilon)
         _follow(deltas, ops.square(delta), self.rho)
-        variable.assign_sub(delta * learning_rate)
+        variable.assign_sub(delta * rate)
 
 
 @registry.register()
@@ -146,20 +149,24 @@ class Adafactor(_Adaptive):
         if variable.ndim < 2:
             return {"velocity": 0}
         *stack, rows, columns = variable.shape
-        return {"rows": ops.zeros((*stack, rows)), "columns": ops.zeros((*stack, columns))}
+        zeros = xumo.current_module().zeros
+        return {"rows": zeros((*stack, rows)), "columns": zeros((*stack, columns))}
 
-    def update_step(self, gradient: Tensor, variable: Param, learning_rate: float) -> None:
-        step, slots = self._update_number, self.slots(variable)
-        beta, squares = 1 - step**self.beta_2_decay, ops.square(gradient) + self.epsilon_1
+    def _coefficients(self, rate: float, step: int) -> tuple[float, ...]:
+        beta = 1 - step**self.beta_2_decay
+        return min(rate, step**-0.5) if self.relative_step else rate, beta, 1 - beta
+
+    def _apply_formula(self, gradient: Tensor, variable: Param, *numbers: Any) -> None:
+        rate, *decay = numbers
+        slots, squares = self.slots(variable), ops.square(gradient) + self.epsilon_1
         if variable.ndim < 2:
-            direction = gradient / ops.sqrt(_follow(slots[0], squares, beta))
+            direction = gradient / ops.sqrt(_follow(slots[0], squares, *decay))
         else:
-            rows = _follow(slots[0], ops.mean(squares, -1), beta)
-            columns = _follow(slots[1], ops.mean(squares, -2), beta)
+            rows = _follow(slots[0], ops.mean(squares, -1), *decay)
+            columns = _follow(slots[1], ops.mean(squares, -2), *decay)
             # Roots come first: the product of an idle row and an idle column would underflow.
             shares = ops.sqrt(rows) / ops.sqrt(ops.mean(rows, -1, keepdims=True))
             direction = gradient / shares[..., None] / ops.sqrt(columns)[..., None, :]
-        rate = min(learning_rate, step**-0.5) if self.relative_step else learning_rate
         root = math.sqrt(variable.size or 1)
         scale = ops.maximum(norm(variable) / root, self.epsilon_2) * rate
         excess = ops.maximum(norm(direction) / (root * self.clip_threshold), 1.0)
@@ -205,14 +212,17 @@ class Ftrl(_Adaptive):
     def initial_slots(self, variable: Param) -> Mapping[str, TensorLike]:
         return {"accumulator": self.initial_accumulator_value, "linear": 0}
 
-    def update_step(self, gradient: Tensor, variable: Param, learning_rate: float) -> None:
-        if not learning_rate:  # As at the start of a warm-up. The formula divides by the rate.
-            return
+    def _coefficients(self, rate: float, step: int) -> tuple[float, ...]:
+        # The formula divides by the rate, which is 0 at the start of a warm-up.
+        return (rate,) if rate else ()
+
+    def _apply_formula(self, gradient: Tensor, variable: Param, *numbers: Any) -> None:
+        (rate,) = numbers
         total, linear = self.slots(variable)
         before = total**-self.learning_rate_power
         after = total.assign_add(ops.square(gradient)) ** -self.learning_rate_power
-        pull = 2 * self.l2_shrinkage_regularization_strength - (after - before) / learning_rate
+        pull = 2 * self.l2_shrinkage_regularization_strength - (after - before) / rate
         linear.assign_add(gradient + variable * pull)
         l1, l2 = self.l1_regularization_strength, self.l2_regularization_strength
-        curvature = (after + self.beta) / learning_rate + 2 * l2
+        curvature = (after + self.beta) / rate + 2 * l2
         variable.assign(ops.divide_no_nan(ops.clip(linear, -l1, l1) - linear, curvature))

@@ -74,26 +74,24 @@ class Muon(Optimizer):
     def _takes_adam(self, variable: Param) -> bool:
         return len(self.slots(variable)) == 2
 
-    def _decay_weights(self, weights: list[Param], rate: float) -> None:
-        for adam, decay in ((True, self.adam_weight_decay), (False, self.weight_decay)):
-            if decay:
-                self._shrink_weights(
-                    [w for w in weights if self._takes_adam(w) == adam], decay * rate
-                )
+    def _decay_of(self, weight: Param) -> float | None:
+        return self.adam_weight_decay if self._takes_adam(weight) else self.weight_decay
 
-    def update_step(self, gradient: Tensor, variable: Param, learning_rate: float) -> None:
+    def _coefficients(self, rate: float, step: int) -> tuple[float, ...]:
+        correction = bias_correction(step, self.adam_beta_1, self.adam_beta_2)
+        return rate, rate * self.adam_lr_ratio * correction
+
+    def _apply_formula(self, gradient: Tensor, variable: Param, *numbers: Any) -> None:
+        rate, alpha = numbers
         if self._takes_adam(variable):
-            (m, v), betas = self.slots(variable), (self.adam_beta_1, self.adam_beta_2)
-            update_moments(m, v, gradient, *betas)
-            alpha = (
-                learning_rate * self.adam_lr_ratio * bias_correction(self._update_number, *betas)
-            )
+            m, v = self.slots(variable)
+            update_moments(m, v, gradient, self.adam_beta_1, self.adam_beta_2)
             variable.assign_sub(m * alpha / (ops.sqrt(v) + self.epsilon))
         else:
             (m,) = self.slots(variable)
             m.assign(m * self.momentum + gradient)
             direction = gradient + m * self.momentum if self.nesterov else m
-            step = self.zeropower_via_newtonschulz5(direction, self.ns_steps) * learning_rate
+            step = self.zeropower_via_newtonschulz5(direction, self.ns_steps) * rate
             variable.assign_sub(self.lr_adjust(step))
 
     def zeropower_via_newtonschulz5(self, x: TensorLike, steps: int) -> TensorLike:

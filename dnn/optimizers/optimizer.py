@@ -2,41 +2,35 @@
 
 import re
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
-from operator import attrgetter
-from typing import Any, Self
-
-import numpy as np
+from typing import Any, ClassVar, Self
 
 from dnn import xumo
-from dnn.core import arguments, checks, foreign, hooks, journal
+from dnn.core import arguments, foreign, hooks, journal, revision
 from dnn.core.config import argument_names
 from dnn.core.errors import DNNTypeError, DNNValueError
 from dnn.core.members import is_dnns
 from dnn.core.names import Name
 from dnn.core.registry import Registry
-from dnn.graph import Param, Tensor, TensorLike, no_grad
+from dnn.graph import Param, Tensor, TensorLike
 from dnn.graph.context import context
+from dnn.graph.skipping import skip
+from dnn.graph.tape import flush, runs_op_by_op
 from dnn.graph.tensor import wrap
 from dnn.graph.transfer import relocate
-from dnn.optimizers import gradients, schedules
-from dnn.optimizers.state import ACCUMULATOR, AVERAGE, Rate, StateOwner
-from dnn.runtime import kernels
-from dnn.xumo import Array
+from dnn.optimizers import gradients, schedules, update
+from dnn.optimizers.fused import FusedUpdate
+from dnn.optimizers.state import Rate, StateOwner, host_value
 
 registry = Registry("optimizer")
 serialize, deserialize = registry.serialize, registry.deserialize
 _revocable = ContextVar("revocable", default=False)
-# What an update may involve beside its formula, and the values that involve nothing.
-_options_of = attrgetter("clipnorm", "clipvalue", "global_clipnorm", "weight_decay", "use_ema")
-_rules_of = attrgetter("constraint", "learning_rate_multiplier")
-_NO_OPTIONS, _NO_RULES = (None, None, None, None, False), (None, 1)
 
 
 @contextmanager
 def revocable_updates() -> Iterator[None]:
-    """Make kernels update copies, for a step that may still fail after an update."""
+    """Make optimizers update copies, for a step that may still fail after an update."""
     token = _revocable.set(True)
     try:
         yield
@@ -67,15 +61,11 @@ class Optimizer(StateOwner):
         gradient_accumulation_steps: Updates once in so many steps, from their mean gradient.
     """
 
-    _has_kernel = False
+    _kernel: ClassVar[FusedUpdate | None] = None
     # An overflow in a running sum of squares would stop a weight for good, so it is refused.
     _squares_gradients = False
-
-    def __init_subclass__(cls, **kwargs: Any) -> None:
-        super().__init_subclass__(**kwargs)
-        # Only the class that defines the formula can know that its kernel computes it.
-        formula = next(base for base in cls.__mro__ if "update_step" in vars(base))
-        cls._has_kernel = formula is not Optimizer and "_fused_update" in vars(formula)
+    # The step count's version and a schedule's answer, from the question until the update.
+    _scheduled: tuple[int, float] | None = None
 
     def __init__(
         self,
@@ -144,10 +134,50 @@ class Optimizer(StateOwner):
             raise arguments.invalid(self, "var_list", "weights (names go in `var_names`)", var_list)
         self._undecayed_names = self._patterns("var_names", var_names)
         self._undecayed = set(weights)
+        revision.advance()
 
     def update_step(self, gradient: Tensor, variable: Param, learning_rate: float) -> None:
         """Update one weight and its `slots`, with their `assign` methods."""
+        if numbers := self._coefficients(learning_rate, self._update_number):
+            self._apply_formula(gradient, variable, *numbers)
+
+    def _coefficients(self, rate: float, step: int) -> tuple[float, ...]:
+        """Return the numbers of a built-in formula that change from one update to the next.
+
+        `step` counts from 1. At a rate of 0 there may be none, which leaves the weight alone.
+        """
+        return (rate,)
+
+    def _apply_formula(self, gradient: Tensor, variable: Param, *numbers: Any) -> None:
+        """Update one weight. The `numbers` are its `_coefficients`, as floats or as Tensors."""
         raise NotImplementedError(f"{type(self).__name__} must define `update_step`.")
+
+    def _kernel_settings(self) -> tuple[float, ...]:
+        """Return the arguments that `_kernel` takes after the coefficients."""
+        return ()
+
+    def _decay_of(self, weight: Param) -> float | None:
+        return self.weight_decay
+
+    @property
+    def _has_own_step(self) -> bool:
+        return type(self).update_step is not _UPDATE_STEP or "update_step" in self.__dict__
+
+    @property
+    def _update_number(self) -> int:
+        """The number of the update that is being made, counted from 1."""
+        return self._steps_taken() // (self.gradient_accumulation_steps or 1) + 1
+
+    def _rate_of_step(self) -> float:
+        """Return the rate. A schedule is asked once for each update, however often this is."""
+        version = self._iterations._version
+        if self._scheduled is not None and self._scheduled[0] == version:
+            return self._scheduled[1]
+        rate = self.learning_rate  # A subclass may compute it.
+        if rate is self._learning_rate:
+            return float(host_value(rate))
+        self._scheduled = version, self._as_rate(rate)
+        return self._scheduled[1]
 
     def assign(self, variable: Param, value: TensorLike) -> None:
         """Set `variable` to `value`, in an `update_step` of your own."""
@@ -180,16 +210,37 @@ class Optimizer(StateOwner):
                 f"{type(self).__name__}.apply needs the weights, or an earlier `build(weights)`."
             )
         variables = list(self._built_for if trainable_variables is None else trainable_variables)
-        weights, arrays = gradients.pair_up(list(grads), variables, self._reported)
+        weights, tensors = gradients.pair_up(list(grads), variables, self._reported)
         if context.shard is not None:
-            weights, arrays = context.shard.gradients(variables, weights, arrays)
+            weights, arrays = context.shard.gradients(variables, weights, [g.data for g in tensors])
+            tensors = list(map(wrap, arrays))
         if not self.built:
             self._build_once(variables)
+        if self._iterations._has_pending_write() or self._learning_rate._has_pending_write():
+            flush()
+        if not xumo.gpu_in_use():
+            return self._update_on_cpu(weights, tensors)
         with gradients.common_device(weights) as device:
             # Another model that shares these weights may have moved them.
-            if xumo.gpu_in_use():
-                relocate([p for w in weights for p in self._state_of(w).values()], device)
-            self._apply_arrays(weights, arrays, fused=all(map(kernels.fits, arrays)))
+            relocate([p for w in weights for p in self._state_of(w).values()], device)
+            if not device.is_gpu:
+                return self._update_on_cpu(weights, tensors)
+            with journal.Transaction():
+                update.run(self, weights, tensors, not _revocable.get())
+
+    def _update_on_cpu(self, weights: list[Param], grads: list[Tensor]) -> None:
+        if update.is_traced():  # It ends a built-in step, whose transaction will run it.
+            return update.run(self, weights, grads)
+        # A transaction begins with a flush. Within a step, it is for what may raise halfway.
+        guarded = (
+            not journal.is_open()
+            or self._has_own_step
+            or runs_op_by_op()
+            or any(weight.constraint is not None for weight in weights)
+        )
+        with journal.Transaction() if guarded else nullcontext():
+            skip(self, update.run, weights, grads)
+            flush(final=not _revocable.get())
 
     def stateless_apply(
         self,
@@ -204,79 +255,7 @@ class Optimizer(StateOwner):
             for weight, value in self._matched(weights, list(trainable_variables), "").items():
                 weight.assign(value)
             self.apply(grads)
-            return [w.detach() for w in weights], [v.detach() for v in self.variables]
-
-    def _apply_arrays(self, weights: list[Param], arrays: list[Array], *, fused: bool) -> None:
-        """Take a step from gradients that are known to have their weights' shapes and types."""
-        steps, count = self.gradient_accumulation_steps, self._iterations.data.item() + 1
-        limits = self.clipnorm, self.clipvalue, self.global_clipnorm
-        if steps:
-            sums = [self._state_of(weight)[ACCUMULATOR] for weight in weights]
-            arrays = [_fresh(total.data + g, g) for total, g in zip(sums, arrays, strict=True)]
-        gradients.check_finite(weights, arrays, fused, self._squares_gradients and not any(limits))
-        due, in_place = not steps or count % steps == 0, False
-        constrained = [(w, w.constraint) for w in weights if w.constraint is not None]
-        with journal.Transaction():
-            if steps:
-                for total, array in zip(sums, arrays, strict=True):
-                    total._adopt(_fresh(array * 0, array) if due else array)
-            if due:
-                means = [_fresh(array / steps, array) for array in arrays] if steps else arrays
-                rate = self.learning_rate  # A subclass may compute it.
-                rate = rate.data.item() if rate is self._learning_rate else self._as_rate(rate)
-                # Above 1, a finite gradient can give an infinite step, which must be undone.
-                final = not (constrained or _revocable.get() or rate > 1)
-                clipped = gradients.clip(means, *limits)
-                in_place = self._update_weights(weights, clipped, rate, fused, final)
-                if rate > 1:
-                    gradients.check_updated(weights, rate)
-            self._iterations._adopt(np.array(count, np.int64))
-            if in_place:
-                checks.commit()  # The old values are gone, so the step stands from here on.
-            for weight, constraint in constrained:
-                weight.assign(constraint(weight.detach()))
-            if self.use_ema:
-                self._update_averages(weights, (count - 1) // (steps or 1))
-
-    def _update_weights(
-        self, weights: list[Param], arrays: list[Array], rate: float, fused: bool, final: bool
-    ) -> bool:
-        """Apply the decay and the formula. Only if `final` may that be in place: tell if it was."""
-        self._decay_weights(weights, rate)
-        with no_grad():
-            for weight, array in zip(weights, arrays, strict=True):
-                self.update_step(wrap(array), weight, rate * weight.learning_rate_multiplier)
-        return False
-
-    @property
-    def _update_number(self) -> int:
-        """The number of the update that is being made, counted from 1."""
-        count: int = self._iterations.data.item()
-        return count // (self.gradient_accumulation_steps or 1) + 1
-
-    def _decay_weights(self, weights: list[Param], rate: float) -> None:
-        if self.weight_decay:
-            self._shrink_weights(weights, self.weight_decay * rate)
-
-    def _shrink_weights(self, weights: list[Param], share: float) -> None:
-        names = "|".join(self._undecayed_names)
-        for weight in weights:
-            if weight not in self._undecayed and not (names and re.search(names, weight.name)):
-                # Not a product with 1 - share, which rounds away most of a small share.
-                shrunk = weight.data * (-share * weight.learning_rate_multiplier)
-                shrunk += weight.data
-                weight._adopt(_fresh(shrunk, weight.data))
-
-    def _update_averages(self, weights: list[Param], earlier_updates: int) -> None:
-        momentum = self.ema_momentum if earlier_updates else 0.0
-        for weight in weights:
-            average = self._state_of(weight)[AVERAGE]
-            mixed = average.data * momentum
-            mixed += weight.data * (1 - momentum)
-            average._adopt(_fresh(mixed, weight.data))
-        period = self.ema_overwrite_frequency
-        if period and (earlier_updates + 1) % period == 0:
-            self.finalize_variable_values(weights)
+            return [wrap(w.data) for w in weights], [wrap(v.data) for v in self.variables]
 
     def get_config(self) -> dict[str, Any]:
         config = super().get_config()
@@ -301,9 +280,7 @@ class Optimizer(StateOwner):
         return cls(**config)
 
 
-def _fresh(result: Array, beside: Array) -> Array:
-    """Arithmetic on an array without axes gives a scalar, which no kernel takes."""
-    return xumo.get_array_module(beside).asarray(result)
+_UPDATE_STEP = Optimizer.update_step
 
 
 def get(identifier: Any) -> Optimizer | None:

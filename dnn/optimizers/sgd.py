@@ -3,12 +3,11 @@
 from typing import Any, ClassVar
 
 from dnn import ops
-from dnn.core import arguments, checks
+from dnn.core import arguments
 from dnn.graph import Param, Tensor
+from dnn.optimizers.fused import SGD_UPDATE
 from dnn.optimizers.optimizer import Optimizer, registry
 from dnn.optimizers.state import Rate
-from dnn.runtime import kernels
-from dnn.xumo import Array
 
 
 @registry.register()
@@ -16,6 +15,7 @@ class SGD(Optimizer):
     """v = momentum * v - rate * g, then w += v; with `nesterov`, w += momentum * v - rate * g."""
 
     _optional_slots: ClassVar = {"momentum": "momentum"}
+    _kernel = SGD_UPDATE
 
     def __init__(
         self,
@@ -28,25 +28,16 @@ class SGD(Optimizer):
         self.momentum = arguments.number(self, "momentum", momentum, 0, 1)
         self.nesterov = arguments.flag(self, "nesterov", nesterov)
 
-    def update_step(self, gradient: Tensor, variable: Param, learning_rate: float) -> None:
-        step = gradient * -learning_rate
+    def _apply_formula(self, gradient: Tensor, variable: Param, *numbers: Any) -> None:
+        (rate,) = numbers
+        step = gradient * -rate
         for velocity in self.slots(variable):
             velocity.assign(velocity * self.momentum + step)
             step = velocity * self.momentum + step if self.nesterov else velocity
         variable.assign_add(step)
 
-    def _fused_update(self, weights: list[Param], arrays: list[Array], rate: float) -> None:
-        values, *state = self._open(weights)
-        velocities = state[0] if state else None
-        kernels.sgd_update(
-            values,
-            arrays,
-            velocities,
-            rate,
-            self.momentum,
-            self.nesterov,
-            halted=checks.halted(values[0]),
-        )
+    def _kernel_settings(self) -> tuple[float, ...]:
+        return self.momentum, self.nesterov
 
 
 @registry.register()
@@ -70,8 +61,9 @@ class Lion(Optimizer):
         self.beta_1 = arguments.number(self, "beta_1", beta_1, 0, 1)
         self.beta_2 = arguments.number(self, "beta_2", beta_2, 0, 1)
 
-    def update_step(self, gradient: Tensor, variable: Param, learning_rate: float) -> None:
+    def _apply_formula(self, gradient: Tensor, variable: Param, *numbers: Any) -> None:
+        (rate,) = numbers
         (m,) = self.slots(variable)
         blend = m * self.beta_1 + gradient * (1 - self.beta_1)
-        variable.assign_sub(ops.sign(blend) * learning_rate)
+        variable.assign_sub(ops.sign(blend) * rate)
         m.assign(m * self.beta_2 + gradient * (1 - self.beta_2))

@@ -1,18 +1,20 @@
 """`StateOwner`: the half of an optimizer that holds its variables, and saves and restores them."""
 
 from collections.abc import Callable, Iterable, Mapping, MutableMapping, Sequence
+from contextlib import nullcontext
 from typing import Any, ClassVar
 
 import numpy as np
 
 from dnn import initializers, xumo
-from dnn.core import arguments, checks, journal
+from dnn.core import arguments, checks, journal, revision
 from dnn.core.config import Configurable
 from dnn.core.dtypes import as_dtype
 from dnn.core.errors import DNNShapeError, DNNTypeError, DNNValueError
-from dnn.core.members import members
+from dnn.core.members import members, overrides
 from dnn.core.serialization import Stored
 from dnn.graph import Param, TensorLike, no_grad
+from dnn.graph.tape import flush
 from dnn.graph.tensor import wrap
 from dnn.optimizers.schedules import LearningRateSchedule
 from dnn.xumo import Array
@@ -34,6 +36,10 @@ class StateOwner(Configurable):
     _listed_last: Sequence[str] = ()
     # The settings that need a slot when they are on, and its name.
     _optional_slots: ClassVar[Mapping[str, str]] = {}
+    # A skipped update still asks the schedule, and itself looks at what its weights hold.
+    _unrelated = Configurable._unrelated | {
+        *("_rate_schedule", "_built_for", "_kept", "_slots", "_undecayed", "_reported")
+    }
 
     def __init__(self, learning_rate: Rate) -> None:
         with xumo.Device("cpu"):  # Every step reads these, and must not wait for a GPU to do so.
@@ -61,7 +67,10 @@ class StateOwner(Configurable):
     def iterations(self) -> Any:
         """The number of updates, which with accumulation is less than the number of steps."""
         steps = self.gradient_accumulation_steps
-        return wrap(np.asarray(self._iterations.data // steps)) if steps else self._iterations
+        return wrap(np.asarray(self._steps_taken() // steps)) if steps else self._iterations
+
+    def _steps_taken(self) -> int:
+        return int(host_value(self._iterations))
 
     @property
     def learning_rate(self) -> Any:
@@ -71,7 +80,7 @@ class StateOwner(Configurable):
             return self._learning_rate
         with xumo.Device("cpu"), no_grad():
             timed = isinstance(schedule, LearningRateSchedule)
-            return schedule(self._iterations.detach()) if timed else schedule()
+            return schedule(wrap(np.asarray(self._steps_taken()))) if timed else schedule()
 
     @learning_rate.setter
     def learning_rate(self, value: Any) -> None:
@@ -117,7 +126,8 @@ class StateOwner(Configurable):
         self.built = True
 
     def _build_once(self, variables: Iterable[Param]) -> None:
-        with journal.suspended():  # First values must outlast a first step that fails.
+        # The values that a subclass assigns must outlast a first step that fails.
+        with journal.suspended() if overrides(self, StateOwner, "build") else nullcontext():
             self.build(list(dict.fromkeys(variables)))
         self.built = True
 
@@ -130,6 +140,7 @@ class StateOwner(Configurable):
         if weight not in self._kept:
             kept = self._kept[weight] = self._new_state(weight)
             self._slots[weight] = [kept[n] for n in kept if n not in (AVERAGE, ACCUMULATOR)]
+            revision.advance()
         return self._kept[weight]
 
     def initial_slots(self, variable: Param) -> Mapping[str, TensorLike]:
@@ -138,7 +149,7 @@ class StateOwner(Configurable):
         return dict.fromkeys([*self.slot_names, *optional], 0.0)
 
     def _new_state(self, weight: Param) -> dict[str, Param]:
-        with xumo.Device.of(weight.data):
+        with xumo.Device.of(weight):
             values = dict(self.initial_slots(weight))
             if self.use_ema:
                 values[AVERAGE] = weight.data
@@ -166,7 +177,7 @@ class StateOwner(Configurable):
     ) -> Param:
         """Create a variable of a weight's shape and type, on its device."""
         weight, name = reference_variable, _slot_name(reference_variable, name or "var")
-        with xumo.Device.of(weight.data):
+        with xumo.Device.of(weight):
             return self.add_variable(weight.shape, initializer, weight.dtype, name=name)
 
     def add_optimizer_variables(
@@ -216,7 +227,7 @@ class StateOwner(Configurable):
                 average.assign(old)
 
     def _averages(self, weights: Iterable[Param]) -> list[tuple[Param, Param]]:
-        if not (self.use_ema and self._iterations.data.item()):
+        if not (self.use_ema and self._steps_taken()):
             return []
         return [(w, self._kept[w][AVERAGE]) for w in dict.fromkeys(weights) if w in self._kept]
 
@@ -284,6 +295,8 @@ class StateOwner(Configurable):
             vars(self).clear()
             vars(self).update(before)
             raise
+        finally:
+            revision.advance()
         names = [*self._undecayed_names, *state["undecayed_names"]]
         self._undecayed_names = list(dict.fromkeys(names))
         for weight, multiplier in multipliers.items():
@@ -309,6 +322,13 @@ class StateOwner(Configurable):
         if others or state["built_for"] is not None:
             values |= self._matched(self._others(), others, " Use the optimizer that saved them.")
         return values
+
+
+def host_value(scalar: Param) -> Any:
+    """Return the step count or the rate, without making the next update copy it."""
+    if scalar._has_pending_write():
+        flush()
+    return scalar._array.item()
 
 
 class _Positions(dict[int | str, Param]):
