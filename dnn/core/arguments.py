@@ -10,7 +10,7 @@ from typing import Any
 
 from dnn.core import foreign
 from dnn.core.errors import DNNValueError
-from dnn.xumo.tracing import Traced
+from dnn.core.sizes import OpenSize
 
 
 def invalid(owner: Any, name: str, expected: str, value: Any) -> DNNValueError:
@@ -21,7 +21,7 @@ def invalid(owner: Any, name: str, expected: str, value: Any) -> DNNValueError:
 
 def integer(owner: Any, name: str, value: Any, minimum: int | None = None) -> int:
     if not is_integer(value) or (minimum is not None and value < minimum):
-        if isinstance(value, Traced):
+        if isinstance(value, OpenSize):
             return value  # type: ignore[return-value]
         bound = "" if minimum is None else f" of at least {minimum}"
         raise invalid(owner, name, f"an integer{bound}", value)
@@ -63,7 +63,7 @@ def number(
         result = float(value)
         if math.isfinite(result) and minimum <= result <= maximum and result < below:
             return result
-    if isinstance(value, Traced):
+    if isinstance(value, OpenSize):
         return value  # type: ignore[return-value]
     limits = {"at least": minimum, "at most": maximum, "below": below}
     bounds = [f"{words} {limit:g}" for words, limit in limits.items() if math.isfinite(limit)]

@@ -16,7 +16,6 @@ from dnn import xumo
 from dnn.core import journal
 from dnn.core.errors import warn
 from dnn.xumo import Array
-from dnn.xumo.tracing import Traced, tracers
 
 Explain = Callable[[Any], Exception]
 
@@ -37,7 +36,7 @@ def reject(bad: Array, values: Array, explain: Explain) -> None:
     watch = _local.deferring
     if watch is not None and xumo.on_gpu(bad):
         watch.note(bad, values, explain)
-    elif not (tracers and isinstance(bad, Traced)) and bad.any():
+    elif bad.any():
         raise explain(values.ravel()[bad.argmax()].item())
 
 

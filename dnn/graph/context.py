@@ -51,6 +51,9 @@ class Context(threading.local):
     observer: Any = None
     """What is told of each layer call and of each node, for `summary`, `profile` and their like."""
 
+    exporter: Any = None
+    """What runs each public function of `ops`, while a model is exported."""
+
     by_definition = False
     """Whether layers run their `call` where their pair fits, and heavy ops their definitions."""
 

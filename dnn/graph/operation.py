@@ -16,7 +16,6 @@ from dnn.graph.tensor import Tensor, wrap
 from dnn.graph.transfer import gather_on, gpu_among
 from dnn.ir.op import Op
 from dnn.ir.types import same_as_first
-from dnn.xumo.tracing import tracer, tracers
 
 
 class Operation(Op, LayerNode):
@@ -66,8 +65,6 @@ class Operation(Op, LayerNode):
         xp = xumo.get_array_module(*arrays)
         if xp is np:
             return self._run(xp, inputs, arrays, options)
-        if tracers and (own := tracer()):
-            return own.primitive(self, inputs, options)
         with gpu_among(arrays) as device:  # type: ignore[union-attr]
             moved = gather_on(device, inputs)
             return self._run(xp, moved, [x.data for x in moved], options)

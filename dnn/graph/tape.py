@@ -20,7 +20,6 @@ from dnn.graph.tensor import Tensor
 from dnn.ir.op import FREE, INPUT, WRITE, Op
 from dnn.ir.steps import Step, by_slot, cache
 from dnn.ir.types import ArrayType
-from dnn.xumo.tracing import tracer, tracers
 
 UNRECORDABLE = -1
 """In place of the slot of a tensor that is on a GPU, or holds strings."""
@@ -42,6 +41,7 @@ class Tape:
         checks: For the slot of each check, what it has to say.
         settled: How many of the writes and checks need no more attention.
         trace: What is noting the steps of a call that may be skipped next time.
+        is_symbolic: Whether it is an exporter's, which is offered every op and never runs.
         regular: False once one tensor has two inputs, which the steps do not show.
         values: Once it has run, those that were saved for a backward pass, by slot.
         failure: The slot at which its run stopped, and the error.
@@ -51,6 +51,7 @@ class Tape:
     trace: Any = None
     regular = True
     is_open = True
+    is_symbolic = False
     has_run = False
     failure: tuple[int, BaseException] | None = None
     _index: "_Index | None" = None
@@ -334,6 +335,8 @@ def tape_for(inputs: Sequence[Tensor]) -> Tape | None:
         for x in inputs:
             if x._tape is tape:
                 return tape
+        if tape.is_symbolic:
+            return tape
     wanted = (
         context.caller is not None
         or context.differentiating
@@ -352,7 +355,7 @@ def tape_for(inputs: Sequence[Tensor]) -> Tape | None:
 
 def runs_op_by_op() -> bool:
     """Tell whether somebody in this thread has to see each op's values as it is called."""
-    return context.debugging or context.observer is not None or bool(tracers and tracer())
+    return context.debugging or context.observer is not None
 
 
 def flush(*, final: bool = False) -> None:

@@ -10,12 +10,12 @@ from dnn import xumo
 from dnn.core import arguments, foreign
 from dnn.core.dtypes import FLOATX, NUMERIC_KINDS, STRING_KINDS, as_dtype
 from dnn.core.errors import DNNShapeError, DNNTypeError, GraphError
+from dnn.core.sizes import OpenSize
 from dnn.graph.context import context
 from dnn.graph.operand import Operand
 from dnn.graph.strings import as_strings
 from dnn.ir.types import ArrayType
 from dnn.xumo import Array
-from dnn.xumo.tracing import tracer, tracers
 
 if TYPE_CHECKING:
     from dnn.graph.link import Link
@@ -289,7 +289,9 @@ def as_array(value: TensorLike, dtype: Any = None) -> Array:
             return array
     elif xumo.is_array(value) and not hasattr(value, "mask"):
         array = value if xumo.on_gpu(value) else np.asarray(value)
-    elif not (tracers and (own := tracer())) or (array := own.as_array(value)) is None:
+    elif isinstance(value, OpenSize):
+        array = value.tensor().data
+    else:
         array = _from_host_values(value, dtype)
     if array.dtype.kind not in NUMERIC_KINDS:
         raise not_numbers(value, array.dtype)

@@ -11,6 +11,7 @@ from dnn import xumo
 from dnn.core import arguments, tree
 from dnn.core.dtypes import FLOATX, as_dtype
 from dnn.core.errors import DNNValueError
+from dnn.core.sizes import OpenSize
 from dnn.graph.operand import Operand
 from dnn.graph.tensor import Tensor, TensorLike, as_array, borrow, wrap
 from dnn.ir.types import ArrayType
@@ -69,7 +70,7 @@ def plain_number(number: Any) -> Any:
 
 
 def _has_a_type(value: Any) -> bool:
-    return isinstance(value, Tensor) or xumo.is_array(value)
+    return isinstance(value, (Tensor, OpenSize)) or xumo.is_array(value)
 
 
 def to_float(x: TensorLike) -> Tensor:

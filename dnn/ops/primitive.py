@@ -21,7 +21,6 @@ from dnn.graph.tensor import Tensor, wrap
 from dnn.graph.transfer import gather_on, gpu_among
 from dnn.ir.types import ArrayType, broadcast
 from dnn.runtime import kernels
-from dnn.xumo.tracing import tracer, tracers
 
 _P = ParamSpec("_P")
 Rule = Callable[..., Any]
@@ -37,14 +36,26 @@ def sized_by_values(function: Callable[_P, Any]) -> Callable[_P, Any]:
     return _dispatching(function, _open_specs)
 
 
+def creation(function: Callable[_P, Any]) -> Callable[_P, Any]:
+    """`operation`, for a function such as `zeros` that takes sizes and no tensor."""
+
+    @functools.wraps(function)
+    def dispatch(*args: _P.args, **kwargs: _P.kwargs) -> Any:
+        if context.exporter is not None:
+            return context.exporter.operation(function, args, kwargs)
+        return function(*args, **kwargs)
+
+    return dispatch
+
+
 def _dispatching(function: Callable[_P, Any], find_specs: Callable[..., Any]) -> Callable[_P, Any]:
     @functools.wraps(function)
     def dispatch(*args: _P.args, **kwargs: _P.kwargs) -> Any:
         if has_symbolic(args, kwargs):
             return link_call(dispatch, args, kwargs, find_specs(dispatch, args, kwargs)).outputs()
+        if context.exporter is not None:
+            return context.exporter.operation(function, args, kwargs)
         if xumo.gpu_in_use():
-            if tracers and (own := tracer()):
-                return own.operation(function, args, kwargs)
             return _on_one_device(function, args, kwargs)
         return function(*args, **kwargs)
 
@@ -245,7 +256,7 @@ class Fused(JointPrimitive):
 
 def has_kernels(x: Tensor) -> bool:
     """Tell whether the kernels are on and can take `x`, without computing it."""
-    if context.by_definition or (tracers and tracer()):
+    if context.by_definition:
         return False
     array = x._array
     return kernels.fits(np.empty(0, x.dtype) if array is None else array) and x.size > 0

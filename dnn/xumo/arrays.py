@@ -9,7 +9,6 @@ from numpy.typing import NDArray
 
 from dnn.xumo.device import Device, DeviceLike, on_gpu
 from dnn.xumo.errors import DeviceError
-from dnn.xumo.tracing import tracer, tracers
 
 Array: TypeAlias = Any
 """An array on any device."""
@@ -17,8 +16,6 @@ Array: TypeAlias = Any
 
 def get_array_module(*arrays: Any) -> Any:
     """Return the module that computes on `arrays`: CuPy if any is on a GPU, else NumPy."""
-    if tracers and (own := tracer()):
-        return own.module
     if "cupy" in modules:
         for array in arrays:
             if type(array) is not ndarray and on_gpu(array):

@@ -12,7 +12,6 @@ import numpy as np
 
 from dnn.xumo.driver import cupy_for, gpu_available
 from dnn.xumo.errors import DeviceError
-from dnn.xumo.tracing import Traced, tracer, tracers
 
 DeviceLike: TypeAlias = "Device | str | int | None"
 
@@ -104,8 +103,6 @@ class Device:
     def put(self, array: Any) -> Any:
         """Return `array` on this device, without a copy if it is already there."""
         if self._index < 0:
-            if tracers and isinstance(array, Traced):
-                return array
             return array.get() if on_gpu(array) else np.asarray(array)
         cupy = self.xm
         if not on_gpu(array):
@@ -178,8 +175,6 @@ def on_gpu(value: Any) -> bool:
 
 def current_module() -> Any:
     """Return the module on which new weights and constants are made."""
-    if tracers and (own := tracer()):
-        return own.module
     if _default is _CPU and not _gpu_was_current:
         return np
     return Device.current().xm

@@ -1,4 +1,4 @@
-"""Export to ONNX. A model's own code runs on arrays that record what is done to them."""
+"""Export to ONNX. A model's inference is recorded as for a plan, and each step is translated."""
 
 import copy
 import os
@@ -8,7 +8,7 @@ from dnn import xumo
 from dnn.core import arguments, extras, files, tree
 from dnn.core.errors import DNNValueError
 from dnn.export.onnx import signature
-from dnn.export.onnx.tracer import Misfit, Tracer
+from dnn.export.onnx.exporter import Exporter, UnfitSizesError
 from dnn.export.onnx.values import Refusal
 from dnn.export.onnx.writing import Writer
 from dnn.graph import Tensor
@@ -66,15 +66,17 @@ def _traced(model: Any, specs: Any, names: list[str], opset: int) -> Any:
     """Return the inputs, the outputs and the names of the open axes of the first good trial."""
     errors = []
     for inputs, axis_names in signature.trials(specs, names):
-        tracer = Tracer(opset)
+        exporter = Exporter(opset)
         try:
-            outputs = tracer.run(model, inputs)
-        except (Misfit, ValueError) as error:
-            errors.append((tracer.faults, error.__cause__ if isinstance(error, Misfit) else error))
+            outputs = exporter.run(model, inputs)
+        except (UnfitSizesError, ValueError) as error:
+            errors.append(
+                (exporter.faults, error.__cause__ if isinstance(error, UnfitSizesError) else error)
+            )
             continue
         except Refusal as refusal:
-            raise _cannot_export(model, tracer.faults | {model: str(refusal)}) from None
-        faults = tracer.faults or _faults_at_the_ends(model, inputs, outputs)
+            raise _cannot_export(model, exporter.faults | {model: str(refusal)}) from None
+        faults = exporter.faults or _faults_at_the_ends(model, inputs, outputs)
         if faults:
             raise _cannot_export(model, faults)
         return inputs, outputs, axis_names

@@ -4,6 +4,7 @@ Each has a native operator that runtimes run faster, or a formula that needs kno
 operation's rule returns None to leave a case to the formula.
 """
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -12,14 +13,14 @@ import numpy as np
 
 from dnn import ops
 from dnn.core import arguments
-from dnn.core.dtypes import EPSILON
+from dnn.core.dtypes import EPSILON, as_dtype
 from dnn.export.onnx import formulas, indexing, shapes
 from dnn.export.onnx.formulas import elementwise
-from dnn.export.onnx.values import Size, emit, is_traced, samples
+from dnn.export.onnx.values import Size, emit, is_traced
+from dnn.graph.context import context
 from dnn.graph.tensor import Tensor
 from dnn.ops.axes import many_axes
-from dnn.ops.conversion import promote, to_float, to_host, to_tensor
-from dnn.xumo.tracing import tracer
+from dnn.ops.conversion import plain_number, promote, to_float, to_host, to_tensor
 
 OPERATIONS: dict[Callable[..., Any], Callable[..., Any]] = {}
 """For the function inside an operation, the rule that takes its arguments and returns a Value."""
@@ -29,69 +30,49 @@ def instead_of(operation: Any) -> Callable[[Callable[..., Any]], Callable[..., A
     return lambda rule: OPERATIONS.setdefault(operation.__wrapped__, rule)
 
 
-def _softmax(x: Any, axes: tuple[int, ...]) -> Any:
-    if len(axes) == 1:
-        return emit("Softmax", [x], x.shape, axis=axes[0])
-    powers = np.exp(x - x.max(axes, keepdims=True))
-    return powers / powers.sum(axes, keepdims=True)
+@instead_of(ops.zeros)
+def _zeros(shape: Any, dtype: Any = None) -> Any:
+    return shapes.full(shape, 0, as_dtype(dtype))
 
 
-def _add_at(x: Any, key: Any, shape: tuple[Any, ...]) -> Any:
-    spans = [
-        p for p in key if isinstance(p, slice) and None not in (p.start, p.stop) and not p.step
-    ]
-    if x.dtype.kind == "f" and len(spans) == len(key) == len(shape):
-        margins = [(p.start, n - p.stop) for p, n in zip(spans, shape, strict=True)]
-        steady = [[samples(n)[0] if len(set(samples(n))) == 1 else n for n in m] for m in margins]
-        if all(min(samples(n)) >= 0 for p in spans for n in (p.start, p.stop)) and all(
-            min(samples(after)) >= 0 for _, after in margins
-        ):
-            return shapes.pad(x, steady)
-    return indexing.scattered(shapes.zeros(shape, x.dtype), key, x, "add")
+@instead_of(ops.ones)
+def _ones(shape: Any, dtype: Any = None) -> Any:
+    return shapes.full(shape, 1, as_dtype(dtype))
 
 
-def _sum(x: Any, axes: tuple[int, ...], keepdims: bool) -> Any:
-    dtype = ops.sum(np.zeros(1, x.dtype)).dtype
-    return formulas.reduce("ReduceSum", x, axes, dtype, keepdims)
+@instead_of(ops.zeros_like)
+def _zeros_like(x: Any, dtype: Any = None) -> Any:
+    return _full_like(x, 0, dtype)
 
 
-def _sum_to(x: Any, shape: tuple[Any, ...]) -> Any:
-    padded = (1,) * (x.ndim - len(shape)) + shape
-    return x.sum([axis for axis, n in enumerate(padded) if n == 1], keepdims=True).reshape(shape)
+@instead_of(ops.ones_like)
+def _ones_like(x: Any, dtype: Any = None) -> Any:
+    return _full_like(x, 1, dtype)
 
 
-def _elu(x: Any, height: float, width: float) -> Any:
-    if width == 1:
-        return elementwise("Elu", x, alpha=float(height))
-    return np.where(x > 0, x, height * np.expm1(np.minimum(x, 0) / width))
+@instead_of(ops.full_like)
+def _full_like(x: Any, fill_value: Any, dtype: Any = None) -> Any:
+    x = to_tensor(x)
+    value = to_tensor(fill_value, x.dtype if dtype is None else dtype)
+    return shapes.broadcast_to(value.data, x.shape)
 
 
-def _scatter(reduction: str) -> Callable[..., Any]:
-    return lambda x, updates, rows: indexing.scattered(x, (rows,), updates, reduction)
+@instead_of(ops.arange)
+def _arange(start: Any, stop: Any = None, step: Any = None, dtype: Any = None) -> Any:
+    bounds = *((0, start) if stop is None else (start, stop)), 1 if step is None else step
+    dtype = promote(*bounds)[0].dtype if dtype is None else as_dtype(dtype)
+    return shapes.asarray(shapes.arange(*map(plain_number, bounds)), dtype)
 
 
-PRIMITIVES: dict[str, Callable[..., Any]] = {
-    "relu": lambda x: elementwise("Relu", x) if x.dtype.kind == "f" else np.maximum(x, 0),
-    "sigmoid": lambda x: elementwise("Sigmoid", x),
-    "softplus": lambda x: elementwise("Softplus", x),
-    "softmax": _softmax,
-    "elu": _elu,
-    "erf": lambda x: elementwise("Erf", x),
-    "erfc": lambda x: 1 - elementwise("Erf", x),
-    "ndtr": lambda x: (1 + elementwise("Erf", x / math.sqrt(2))) / 2,
-    "sum": _sum,
-    "sum_to": _sum_to,
-    "mean": lambda x, axes, keepdims: formulas.reduce("ReduceMean", x, axes, None, keepdims),
-    "reshape": shapes.reshape,
-    "get_item": indexing.get_item,
-    "take": indexing.get_item,
-    "take_along_axis": indexing.get_item,
-    "add_at": _add_at,
-    "slice_update": lambda x, updates, key: indexing.scattered(x, key, updates, "none"),
-    "scatter_maximum": _scatter("max"),
-    "scatter_minimum": _scatter("min"),
-}
-"""By name. Each takes the arrays and options of the primitive's formula."""
+def _diagonals(test: Any, N: Any, M: Any = None, k: Any = 0, dtype: Any = None) -> Any:
+    rows, columns = (shapes.arange(plain_number(n)) for n in (N, N if M is None else M))
+    return shapes.asarray(
+        test(columns - np.expand_dims(rows, 1), shapes.asarray(k)), as_dtype(dtype)
+    )
+
+
+instead_of(ops.eye)(functools.partial(_diagonals, np.equal))
+instead_of(ops.tri)(functools.partial(_diagonals, np.less_equal))
 
 
 @instead_of(ops.matmul)
@@ -103,7 +84,7 @@ def _matmul(x1: Any, x2: Any) -> Any:
 
 @instead_of(ops.gelu)
 def _gelu(x: Any, approximate: bool = True) -> Any:
-    if tracer().opset < 20:
+    if context.exporter.opset < 20:
         return None
     return elementwise("Gelu", to_float(x).data, approximate="tanh" if approximate else "none")
 

@@ -11,12 +11,12 @@ from dnn.core.members import overrides
 from dnn.export.onnx import shapes
 from dnn.export.onnx.values import Node, Refusal, placeholder
 from dnn.export.onnx.writing import Body
+from dnn.graph.context import context
 from dnn.graph.tensor import Tensor, wrap
 from dnn.layers import RNN, GRUCell, LSTMCell, SimpleRNNCell
 from dnn.layers.base import conversion
 from dnn.layers.base.masks import select
 from dnn.layers.recurrent import protocol, scan
-from dnn.xumo.tracing import tracer
 
 # The operator of each cell, and which of dnn's gates it has first, second and so on.
 _NATIVE: dict[type, tuple[str, list[int]]] = {
@@ -110,7 +110,7 @@ def _native_under_mask(cell: Any, functions: list[str], x: Tensor, states: Any, 
 
 def _scan(cell: Any, x: Tensor, states: Any, mask: Any, training: Any) -> Any:
     """Trace one step. The output is carried along too, since a masked step repeats it."""
-    own, flat = tracer(), tree.flatten(states)
+    own, flat = context.exporter, tree.flatten(states)
     sequences = [x] if mask is None else [x, mask]
     with own.one_loop_deeper() as depth:
         carried = [wrap(placeholder(s.shape, s.dtype, depth)) for s in flat]

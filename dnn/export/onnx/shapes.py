@@ -177,11 +177,6 @@ def zeros(shape: Any, dtype: Any = float) -> Any:
 
 
 @provided
-def ones(shape: Any, dtype: Any = float) -> Any:
-    return full(shape, 1, dtype)
-
-
-@provided
 def arange(*bounds: Any) -> Any:
     if not is_traced(bounds):
         return np.arange(*bounds)
@@ -194,20 +189,6 @@ def arange(*bounds: Any) -> Any:
     ]
     y.shape = (stop if _same(start, 0) and _same(step, 1) else Size.of(y, 0, lengths),)
     return y
-
-
-@provided
-def tri(rows: Any, columns: Any, k: Any = 0, dtype: Any = float) -> Any:
-    return asarray(_diagonals(rows, columns) <= k, dtype)
-
-
-@provided
-def eye(rows: Any, columns: Any, k: Any = 0, dtype: Any = float) -> Any:
-    return asarray(_diagonals(rows, columns) == k, dtype)
-
-
-def _diagonals(rows: Any, columns: Any) -> Any:
-    return arange(columns) - np.expand_dims(arange(rows), 1)
 
 
 def pad(x: Any, margins: Sequence[Sequence[Any]], fill: float = 0) -> Any:

@@ -6,17 +6,18 @@ Nothing here yields a Python value that holds only for some inputs. Asking for o
 import itertools
 import math
 import operator
-import sys
-from collections.abc import Callable, Sequence
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, NoReturn
 
 import numpy as np
 
 from dnn.core import tree
 from dnn.core.errors import DNNError
+from dnn.core.sizes import OpenSize
 from dnn.graph.context import context
 from dnn.graph.tensor import Tensor, wrap
-from dnn.xumo.tracing import Traced
 
 SAMPLES = 3
 """At how many sets of input sizes each size is followed."""
@@ -24,7 +25,8 @@ SAMPLES = 3
 FUNCTIONS: dict[str, Callable[..., Any]] = {}
 """NumPy's functions by name, for Values."""
 
-# Where dnn orders sizes only to raise a good error, or to choose among equal results.
+# The modules whose layers and operations order sizes only to raise a good error, or to choose
+# among equal results.
 _CHECKING = (
     "dnn.layers.core.merging",
     "dnn.layers.convolution.resampling",
@@ -33,6 +35,23 @@ _CHECKING = (
     "dnn.ops.nn.windows",
 )
 _serials = itertools.count()
+
+
+class _Asker(threading.local):
+    module: str | None = __name__
+
+
+_asker = _Asker()
+
+
+@contextmanager
+def asked_by(module: str | None) -> Iterator[None]:
+    """Say whose code a block runs: that of one of dnn's modules, or with None a user's."""
+    outer, _asker.module = _asker.module, module
+    try:
+        yield
+    finally:
+        _asker.module = outer
 
 
 class Refusal(DNNError):
@@ -81,7 +100,7 @@ def placeholder(shape: Sequence[Any], dtype: Any, depth: int = 0) -> Any:
     return node.output(shape, dtype)
 
 
-class Value(Traced, np.lib.mixins.NDArrayOperatorsMixin):
+class Value(np.lib.mixins.NDArrayOperatorsMixin):
     """An output of a Node, with the operators and methods of an array."""
 
     def __init__(self, node: Node, index: int, shape: tuple[Any, ...], dtype: Any) -> None:
@@ -93,7 +112,7 @@ class Value(Traced, np.lib.mixins.NDArrayOperatorsMixin):
         return math.prod(self.shape)
 
     def __array_ufunc__(self, ufunc: Any, method: str, *args: Any, **kwargs: Any) -> Any:
-        if not all(isinstance(x, Traced | np.ndarray) or np.isscalar(x) for x in args):
+        if not all(isinstance(x, Value | Size | np.ndarray) or np.isscalar(x) for x in args):
             return NotImplemented
         if method != "__call__" or kwargs:
             raise Refusal("writes into an array, or uses a special form of a NumPy function")
@@ -153,7 +172,7 @@ def _ordering(function: Any) -> Any:
         if not isinstance(other, Size | int | np.integer):
             return function(self._beside(other), other)
         answers = set(map(function, self.samples, samples(other)))
-        if _asking_module() not in _CHECKING:
+        if _asker.module not in _CHECKING:
             if not self.positive or isinstance(other, Size) or other > 1:
                 refuse_open_axis("branches on")
             answers.add(function(1, other))
@@ -162,7 +181,7 @@ def _ordering(function: Any) -> Any:
     return compare
 
 
-class Size(Traced):
+class Size(OpenSize):
     """The size of an axis that is None, or a number that is computed from such sizes.
 
     Attributes:
@@ -183,13 +202,15 @@ class Size(Traced):
         size.positive = True
         return size
 
+    def tensor(self) -> Tensor:
+        return wrap(self.scalar())
+
     def scalar(self) -> Any:
-        """Return it as a Python integer would enter a tensor."""
         return self.vector.reshape(()).astype("int32")
 
     def _beside(self, other: Any) -> Any:
         """Return it as an operand: raw beside raw data, and otherwise as a Tensor."""
-        return self.scalar() if isinstance(other, Value) else wrap(self.scalar())
+        return self.scalar() if isinstance(other, Value) else self.tensor()
 
     __add__ = __radd__ = _arithmetic(operator.add, 0)
     __mul__ = __rmul__ = _arithmetic(operator.mul, 1)
@@ -207,7 +228,7 @@ class Size(Traced):
     __gt__, __ge__ = _ordering(operator.gt), _ordering(operator.ge)
 
     def __hash__(self) -> int:
-        if not _asked_by_dnn():
+        if _asked_by_user():
             refuse_open_axis("looks something up by")
         return hash(self.samples[0])
 
@@ -229,7 +250,7 @@ class Size(Traced):
             return False
         equal = self.samples == samples(other)
         certain = equal if isinstance(other, Size) else self.positive and other < 1
-        if not certain and not _asked_by_dnn():
+        if not certain and _asked_by_user():
             refuse_open_axis("branches on")
         return equal
 
@@ -246,16 +267,8 @@ def _is_array(x: Any) -> bool:
     return isinstance(x, Value | Tensor | np.ndarray)
 
 
-def _asking_module() -> str:
-    """Return the name of the module whose code has applied an operator to a Size."""
-    frame = sys._getframe(1)
-    while frame.f_back and frame.f_globals is globals():
-        frame = frame.f_back
-    return str(frame.f_globals.get("__name__"))
-
-
-def _asked_by_dnn() -> bool:
-    return _asking_module().startswith("dnn.")
+def _asked_by_user() -> bool:
+    return _asker.module is None and not context.differentiating
 
 
 def samples(size: Any) -> tuple[Any, ...]:
@@ -270,7 +283,7 @@ def is_traced(*values: Any) -> bool:
     """Tell whether any of these, or of the items, bounds and data in them, is traced."""
     for x in tree.flatten(values):
         parts = (x.start, x.stop, x.step) if isinstance(x, slice) else (x,)
-        if any(isinstance(part, Traced) for part in parts):
+        if any(isinstance(part, Value | Size) for part in parts):
             return True
     return False
 

@@ -9,7 +9,8 @@ import numpy as np
 
 from dnn import ops
 from dnn.export.onnx import indexing, shapes
-from dnn.export.onnx.operations import PRIMITIVES, instead_of
+from dnn.export.onnx.operations import instead_of
+from dnn.export.onnx.rules import RULES
 from dnn.export.onnx.values import emit, integers, is_traced, refuse_open_axis
 from dnn.graph.tensor import wrap
 from dnn.ops import image
@@ -141,7 +142,7 @@ def _gather_windows(x: Any, window: Window, positions: tuple[Any, ...], fill: fl
     return shapes.reshape(shapes.transpose(x, list(order)), shape)
 
 
-PRIMITIVES["gather_windows"] = _gather_windows
+RULES["gather_windows"] = _gather_windows
 
 
 @instead_of(ops.image.resize)

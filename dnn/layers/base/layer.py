@@ -23,7 +23,6 @@ from dnn.layers.base import assignments, building, conversion, masks, pair, plac
 from dnn.layers.base.forms import Forms, Signature
 from dnn.layers.base.input_spec import check_inputs
 from dnn.layers.base.owner import WeightOwner
-from dnn.xumo.tracing import tracer, tracers
 
 _Args = tuple[Any, ...]
 _Kwargs = dict[str, Any]
@@ -301,8 +300,6 @@ class Layer(WeightOwner, Configurable):
 
     def _compute(self, args: _Args, kwargs: _Kwargs, training: bool | None, mask: Any) -> Any:
         """Run the pair if there is one that fits, and `call` otherwise."""
-        if tracers and (own := tracer()):
-            return own.layer(self, args, kwargs, training, mask)
         forms = self._forms
         if forms.pair and not (context.by_definition and forms.call):
             weights = self._pair_weights()

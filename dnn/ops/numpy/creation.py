@@ -11,7 +11,7 @@ from dnn.ops.conversion import plain_number, promote, to_tensor
 from dnn.ops.numpy.logic import where
 from dnn.ops.numpy.rounding import floor
 from dnn.ops.numpy.shapes import broadcast_to, known_sizes, moveaxis, reshape
-from dnn.ops.primitive import BROADCAST_TO, Primitive, operation
+from dnn.ops.primitive import BROADCAST_TO, Primitive, creation, operation
 
 _COPY = Primitive("copy", lambda xp, x: x.copy(), lambda dy, y, x: dy, infer=same_as_first)
 
@@ -28,11 +28,13 @@ def copy(x: TensorLike) -> Tensor:
     return _COPY(to_tensor(x))
 
 
+@creation
 def zeros(shape: Any, dtype: Any = None) -> Tensor:
     """Return zeros, by default float32, on the current device."""
     return wrap(xumo.current_module().zeros(known_sizes("zeros", shape), as_dtype(dtype)))
 
 
+@creation
 def ones(shape: Any, dtype: Any = None) -> Tensor:
     """Return ones, by default float32, on the current device."""
     return wrap(xumo.current_module().ones(known_sizes("ones", shape), as_dtype(dtype)))
@@ -72,6 +74,7 @@ def _filled_like(x: TensorLike, value: float, dtype: Any) -> Tensor:
     return wrap(xumo.get_array_module(x._array).full(x.shape, value, dtype))
 
 
+@creation
 def eye(N: int, M: int | None = None, k: int = 0, dtype: Any = None) -> Tensor:
     """Return an `N` by `M` matrix with ones on diagonal `k`."""
     return wrap(xumo.current_module().eye(*_matrix("ops.eye", N, M, k), dtype=as_dtype(dtype)))
@@ -82,6 +85,7 @@ def identity(n: int, dtype: Any = None) -> Tensor:
     return eye(n, dtype=dtype)
 
 
+@creation
 def tri(N: int, M: int | None = None, k: int = 0, dtype: Any = None) -> Tensor:
     """Return an `N` by `M` matrix with ones on and below diagonal `k`."""
     return wrap(xumo.current_module().tri(*_matrix("ops.tri", N, M, k), dtype=as_dtype(dtype)))
@@ -95,6 +99,7 @@ def _matrix(owner: str, rows: Any, columns: Any, k: Any) -> tuple[int, int, int]
     )
 
 
+@creation
 def arange(start: Any, stop: Any = None, step: Any = None, dtype: Any = None) -> Tensor:
     """Count from `start` up to but not including `stop`; from 0 if only one bound is given."""
     if stop is None:

@@ -16,7 +16,6 @@ from dnn.ops.conversion import to_tensor
 from dnn.ops.numpy.shapes import ravel_or_axis
 from dnn.ops.primitive import Primitive, View, operation, sized_by_values
 from dnn.xumo import Array
-from dnn.xumo.tracing import Traced
 
 
 def combine_at(xp: Any, ufunc: str, into: Array, key: Any, values: Array) -> Array:
@@ -81,7 +80,7 @@ def encode(key: Key) -> tuple[Key, list[Tensor], bool]:
     """Split an index into an option and input Tensors, and tell whether it gives a view."""
     parts, arrays = [], []
     for part in key:
-        if isinstance(part, Tensor) or xumo.is_array(part) or _is_traced_array(part):
+        if isinstance(part, Tensor) or xumo.is_array(part):
             arrays.append(part if isinstance(part, Tensor) else wrap(part))
             part = ARRAY
         elif type(part) is slice:
@@ -93,10 +92,6 @@ def encode(key: Key) -> tuple[Key, list[Tensor], bool]:
             part = (part,)  # NumPy refuses it, but as a key of a plan it would equal an integer.
         parts.append(part)
     return tuple(parts), arrays, not arrays and Flag not in map(type, parts)
-
-
-def _is_traced_array(part: Any) -> bool:
-    return isinstance(part, Traced) and hasattr(part, "dtype")
 
 
 def read_at(x: Tensor, key: Key) -> Any:

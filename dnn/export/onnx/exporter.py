@@ -1,0 +1,191 @@
+"""`Exporter`: records a model's inference, and notes each layer that a file cannot hold."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, NoReturn
+
+import numpy as np
+
+from dnn.core import journal, revision, seeds, tree
+from dnn.core.errors import DNNShapeError
+from dnn.core.members import is_dnns
+from dnn.export.onnx import recurrent, windows  # noqa: F401 (It adds rules.)
+from dnn.export.onnx.operations import OPERATIONS
+from dnn.export.onnx.recording import Recording, changes_a_weight
+from dnn.export.onnx.values import (
+    SAMPLES,
+    Refusal,
+    Size,
+    Value,
+    asked_by,
+    is_traced,
+    placeholder,
+    samples,
+)
+from dnn.graph import tape
+from dnn.graph.context import context, no_tape, overriding
+from dnn.graph.tensor import Tensor, wrap
+from dnn.layers import RNN, Layer
+
+_MOST_ELEMENTS = 2**26
+_NOT_CALLED = ("initializer", "regularizer", "constraint")
+
+
+class UnfitSizesError(Exception):
+    """The model cannot run at the sizes that are being tried. The cause says why."""
+
+
+class Exporter:
+    """One attempt at recording a model. It is the thread's `observer` and its `exporter`.
+
+    Attributes:
+        faults: For each layer that cannot be exported, what it does.
+    """
+
+    def __init__(self, opset: int) -> None:
+        self.opset = opset
+        self.faults: dict[Layer, str] = {}
+        self._depth = 0
+
+    def run(self, model: Any, inputs: Any) -> Any:
+        """Return the outputs of inference. The model is left as it was."""
+        tape.flush()
+        roles = overriding(observer=self, exporter=self, tape=no_tape, by_definition=True)
+        quiet = overriding(recording=False, debugging=False, added_losses={})
+        with _restored(model), journal.Transaction(keep=False), roles, quiet:
+            _recording = Recording()  # The context refers to it weakly.
+            with seeds.drawing_from(_refuse_draw):
+                return model(inputs, training=False)
+
+    @contextmanager
+    def one_loop_deeper(self) -> Iterator[int]:
+        self._depth += 1
+        try:
+            yield self._depth
+        finally:
+            self._depth -= 1
+
+    def operation(self, function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
+        """Run a public function of `ops`, or the rule that stands for it."""
+        if function.__module__ == "dnn.ops.random.draws":
+            _refuse_draw()
+        with asked_by(_author(function, (args, kwargs))):
+            rule = OPERATIONS.get(function)
+            # A rule has no derivatives, which a `call` that uses `grad` would need.
+            tensors = [x for x in tree.flatten((args, kwargs)) if isinstance(x, Tensor)]
+            tracked = context.recording and any(x.requires_grad for x in tensors)
+            if rule and not tracked and is_traced(args, kwargs, _leaves(tensors)):
+                y = rule(*args, **kwargs)
+                if y is not None:
+                    return wrap(y)
+            return function(*args, **kwargs)
+
+    def around(self, layer: Layer, call: Any, args: Any, kwargs: Any, training: Any) -> Any:
+        """Record a layer's call. After a fault, go on with outputs of the right shapes."""
+        try:
+            return self._recorded(layer, args, dict(kwargs), training)
+        except UnfitSizesError:
+            raise
+        except Exception as error:
+            given = _leaves(args, kwargs)
+            outputs = _stand_ins(layer, call, (args, kwargs, training))
+            if any(x.dtype.hasobject for x in given + _leaves(outputs)):
+                reason = "works on strings. Export the model that follows it, as one of numbers"
+            elif isinstance(error, Refusal):
+                reason = str(error).removeprefix(f"{layer.label}: ")
+            else:
+                reason = f"cannot run without values: {type(error).__name__}: {error}"
+            self.faults.setdefault(layer, reason.rstrip("."))
+            return outputs
+
+    def ran(self, node: Any, inputs: Sequence[Tensor], outputs: Sequence[Any]) -> None:
+        """An op has run at once, on constants."""
+
+    def _recorded(self, layer: Layer, args: Any, kwargs: Any, training: Any) -> Any:
+        if layer._forms.call is None:
+            raise Refusal("has `forward_node` but no `call`. Add one that is written in `ops`")
+        weights = layer._own_weights()
+        versions = [weight.version for weight in weights]
+        settings = [value for name, value in vars(layer).items() if not name.endswith(_NOT_CALLED)]
+        author = _author(type(layer), settings)
+        if isinstance(layer, RNN) and not context.recording:
+            layer = recurrent.with_exported_loop(layer)
+        with asked_by(author):
+            outputs = layer._call_with_masks(args, kwargs, training)
+        if versions != [weight.version for weight in weights]:
+            raise changes_a_weight()
+        return outputs
+
+
+def _author(code: Any, given: Any) -> str | None:
+    """Return the module of a function or a class, or None if it may run a user's code."""
+    callables = [x for x in tree.flatten(given) if callable(x) and not isinstance(x, Layer | type)]
+    own = is_dnns(code) and revision.built_in_throughout(code, callables)
+    return code.__module__ if own else None
+
+
+def _stand_ins(layer: Layer, call: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
+    """Run the layer on zeros. If that fails too, the fault lies with the sizes."""
+    runs = []
+    apart = overriding(observer=None, exporter=None, tape=no_tape, by_definition=False)
+    try:
+        with apart, np.errstate(all="ignore"), seeds.drawing_from(lambda _: 0):
+            for index in range(SAMPLES):
+                runs.append(call(*tree.map_structure(lambda x, i=index: _zeros(x, i), arguments)))  # type: ignore[misc]
+                tape.flush()
+    except Exception as error:
+        layer._sign(error)
+        raise UnfitSizesError from error
+    if len({len(tree.flatten(run)) for run in runs}) > 1:
+        runs = runs[:1]
+    return tree.pack_as(runs[0], map(_stand_in, *map(tree.flatten, runs)))
+
+
+def _refuse_draw(*_: Any) -> NoReturn:
+    raise Refusal("draws random numbers in inference. Make them an input of the model")
+
+
+def _leaves(*structures: Any) -> list[Any]:
+    return [x.data for x in tree.flatten(structures) if isinstance(x, Tensor)]
+
+
+@contextmanager
+def _restored(model: Any) -> Iterator[None]:
+    """Take back what users' layers keep in attributes, and in the lists and dicts there."""
+    tables = [vars(layer) for layer in model._family() if not is_dnns(layer)]
+    held = tables + [x for table in tables for x in table.values() if type(x) in (list, dict)]
+    before = [(x, x.copy()) for x in held]
+    try:
+        yield
+    finally:
+        for x, contents in before:
+            if isinstance(x, list):
+                x[:] = contents
+            else:
+                x.update(contents)
+                for key in x.keys() - contents.keys():
+                    del x[key]
+
+
+def _zeros(x: Any, index: int) -> Any:
+    if isinstance(x, Size):
+        return x.samples[index]
+    if not (isinstance(x, Tensor) and isinstance(x.data, Value)):
+        return x
+    shape = [samples(n)[index] for n in x.shape]
+    if math.prod(shape) > _MOST_ELEMENTS:
+        raise DNNShapeError(f"A tensor of shape {shape} is too large to try.")
+    y = wrap(np.full(shape, "" if x.dtype.hasobject else 0, x.dtype))
+    y.mask = _zeros(x.mask, index)
+    return y
+
+
+def _stand_in(*runs: Any) -> Any:
+    if not isinstance(runs[0], Tensor):
+        return runs[0]
+    y = wrap(placeholder(runs[0].shape, runs[0].dtype))
+    columns = enumerate(zip(*(run.shape for run in runs), strict=True))
+    y.data.shape = tuple(n[0] if len(set(n)) == 1 else Size.of(y.data, i, n) for i, n in columns)
+    y.mask = _stand_in(*(run.mask for run in runs))
+    return y
