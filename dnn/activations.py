@@ -93,12 +93,12 @@ def relu(
     """Return x from `threshold` up to `max_value`, and `negative_slope * (x - threshold)` below."""
     x = ops.convert_to_tensor(x)
     if negative_slope and not threshold and max_value is None:
-        return ops.where(x < 0, x * negative_slope, x)
-    y = ops.where(x <= threshold, 0, x) if threshold else ops.relu(x)
+        return ops.leaky_relu(x, negative_slope)
     if max_value == 6 and not threshold:
-        y = ops.where(y >= 6, 6, y)  # Keras's relu6, which has no slope at 6.
-    elif max_value is not None:
-        y = ops.clip(y, 0, max_value)
+        y = ops.relu6(x)  # As in Keras, this has no slope at 6.
+    else:
+        y = ops.where(x <= threshold, 0, x) if threshold else ops.relu(x)
+        y = y if max_value is None else ops.clip(y, 0, max_value)
     return y - negative_slope * ops.relu(threshold - x) if negative_slope else y
 
 

@@ -7,6 +7,7 @@ from dnn.core import arguments
 from dnn.core.errors import DNNShapeError
 from dnn.graph.tensor import Tensor, TensorLike
 from dnn.ir.types import BOOL, ArrayType, same_as_first
+from dnn.ops.activation_gradient import ACTIVATE_BACKWARD, by_kernel
 from dnn.ops.axes import Axes, many_axes, one_axis
 from dnn.ops.conversion import to_float, to_tensor
 from dnn.ops.numpy import reductions
@@ -14,12 +15,45 @@ from dnn.ops.numpy.arithmetic import clip, exp, log, maximum, square
 from dnn.ops.numpy.elementary import tanh as tanh
 from dnn.ops.numpy.logic import where
 from dnn.ops.numpy.shapes import moveaxis, split
-from dnn.ops.primitive import Elementwise, Primitive, operation
+from dnn.ops.primitive import Elementwise, Fused, Primitive, operation
 from dnn.ops.special import ndtr
 from dnn.runtime import kernels
 from dnn.xumo import Array
 
-_RELU = Elementwise("relu", lambda xp, x: xp.maximum(x, 0), lambda dy, y, x: where(y > 0, dy, 0))
+# The kernel tells the side from its output, in which a smaller slope could lose the sign.
+_LEAST_SLOPE = 1e-4
+
+
+def _activated(x: Tensor, activation: Any) -> TensorLike:
+    match activation:
+        case "relu6":
+            return where(x >= 6, 6, relu(x))
+        case "elu":
+            return _ELU(x, height=1.0, width=1.0)
+        case "gelu":
+            return x * ndtr(x)
+        case "silu":
+            return x * _SIGMOID(x)
+    return _leaky(x, activation[1])
+
+
+def _activate_backward(dys: Any, ys: Any, xs: Any, needs: Any, activation: Any) -> list[Tensor]:
+    kept = xs[0] if activation in kernels.KEEP_INPUT else ys[0]
+    return [ACTIVATE_BACKWARD(kept, dys[0], activation=activation)]
+
+
+_ACTIVATE = Fused(
+    "activate",
+    lambda xp, x, activation: kernels.activate(x, activation),
+    _activate_backward,
+    definition=_activated,
+    infer=same_as_first,
+)
+_ACTIVATE.kind = "elementwise"
+
+_RELU = Elementwise(
+    "relu", lambda xp, x: xp.maximum(x, 0), by_kernel("relu", lambda dy, y, x: where(y > 0, dy, 0))
+)
 
 
 @operation
@@ -118,15 +152,20 @@ def sparsemax(x: TensorLike, axis: int = -1) -> TensorLike:
 @operation
 def relu6(x: TensorLike) -> TensorLike:
     """Return x limited to 0 to 6, with no slope at either end."""
-    x = to_tensor(x)
-    return where(x >= 6, 6, relu(x))
+    return _ACTIVATE(to_tensor(x), activation="relu6")
 
 
 @operation
 def leaky_relu(x: TensorLike, negative_slope: float = 0.2) -> TensorLike:
     """Return x, times `negative_slope` where it is negative."""
     x = to_float(x)
-    return where(x < 0, x * negative_slope, x)
+    if isinstance(negative_slope, float) and _LEAST_SLOPE <= negative_slope <= 1 / _LEAST_SLOPE:
+        return _ACTIVATE(x, activation=("leaky_relu", float(negative_slope)))
+    return _leaky(x, negative_slope)
+
+
+def _leaky(x: Tensor, slope: Any) -> TensorLike:
+    return where(x < 0, x * slope, x)
 
 
 # x above 0, and height * (exp(x / width) - 1) from there down.
@@ -142,7 +181,9 @@ _ELU = Elementwise(
 @operation
 def elu(x: TensorLike, alpha: float = 1.0) -> Tensor:
     """Return x above 0, and alpha * (exp(x) - 1) below."""
-    return _ELU(to_float(x), height=arguments.number("ops.elu", "alpha", alpha), width=1.0)
+    x, alpha = to_float(x), arguments.number("ops.elu", "alpha", alpha)
+    y: Tensor = _ACTIVATE(x, activation="elu") if alpha == 1 else _ELU(x, height=alpha, width=1.0)
+    return y
 
 
 @operation
@@ -165,7 +206,7 @@ def gelu(x: TensorLike, approximate: bool = True) -> TensorLike:
     """Return x * ndtr(x), or its approximation through tanh."""
     x = to_float(x)
     if not approximate:
-        return x * ndtr(x)
+        return _ACTIVATE(x, activation="gelu")
     # (1 + tanh(u)) / 2 is sigmoid(2u), which has long been 0 or 1 before the cube can overflow.
     near = _limited(x, 30)
     cubic = near * (1 + 0.044715 * square(near))
@@ -175,8 +216,7 @@ def gelu(x: TensorLike, approximate: bool = True) -> TensorLike:
 @operation
 def silu(x: TensorLike) -> TensorLike:
     """Return x * sigmoid(x)."""
-    x = to_float(x)
-    return x * _SIGMOID(x)
+    return _ACTIVATE(to_float(x), activation="silu")
 
 
 @operation

@@ -5,6 +5,7 @@ import math
 from typing import Any
 
 from dnn.graph.tensor import Tensor, TensorLike
+from dnn.ops.activation_gradient import by_kernel
 from dnn.ops.conversion import promote, to_float
 from dnn.ops.numpy.arithmetic import divide_no_nan, exp, sqrt
 from dnn.ops.numpy.elementwise import Binary, Unary, binary, unary
@@ -52,7 +53,9 @@ arccosh = unary("arccosh", lambda dy, y, x: dy / (sqrt(x - 1) * sqrt(x + 1)))
 arctanh = unary("arctanh", lambda dy, y, x: dy / ((1 - x) * (1 + x)))
 
 
-_TANH = Elementwise("tanh", lambda xp, x: xp.tanh(x), lambda dy, y, x: dy * (1 - y * y))
+_TANH = Elementwise(
+    "tanh", lambda xp, x: xp.tanh(x), by_kernel("tanh", lambda dy, y, x: dy * (1 - y * y))
+)
 
 
 @operation
