@@ -76,6 +76,8 @@ class Context(threading.local):
     """How many layer calls in this thread have been given a mask."""
 
     def __init__(self) -> None:
+        # Hot paths read several fields from `__dict__`, for one look-up of the thread.
+        vars(self).update({name: getattr(self, name) for name in vars(Context) if name[0] != "_"})
         self.outer_recording: list[bool] = []
         # For each layer, the number of the outermost call in which it added these losses.
         self.added_losses: WeakKeyDictionary[Any, tuple[int, list[Tensor]]] = WeakKeyDictionary()

@@ -6,8 +6,8 @@ slots jumps along the trie to where that one ended. A user's code is never skipp
 
 import contextlib
 import functools
-from collections.abc import Callable, Hashable, Iterator
-from operator import attrgetter
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from operator import attrgetter, itemgetter
 from typing import Any, TypeVar
 from weakref import ref
 
@@ -17,14 +17,19 @@ from dnn import xumo
 from dnn.core import journal, revision
 from dnn.core.journal import clock
 from dnn.graph.context import context, no_tape
-from dnn.graph.tape import UNRECORDABLE, Tape, runs_op_by_op
+from dnn.graph.tape import UNRECORDABLE, Tape
 from dnn.graph.tensor import Tensor, traces, wrap
 from dnn.ir.steps import Step, by_slot, cache
 
 _T = TypeVar("_T")
 _Maker = Callable[[Tape, list[Tensor]], Any]
-_SETTINGS = (type(None), bool, int, float, str)
-_MOST_JUMPS = 4096
+_SETTINGS = frozenset({type(None), bool, int, float, str})
+_OTHERS = _SETTINGS | {tuple, list, dict}
+_MOST_JUMPS, _MOST_VARIANTS = 4096, 8
+# The fields of the context that choose between ops, and those under which all Python has to run.
+_modes = itemgetter("recording", "training", "stream")
+_watchers = itemgetter("shard", "dry_run", "debugging", "observer", "plan_observer")
+_UNWATCHED = None, False, False, None, None
 _array_of, _version_of = attrgetter("_array"), attrgetter("_version")
 
 
@@ -66,15 +71,13 @@ def skip(owner: Any, function: Callable[..., _T], *args: Any) -> _T:
     on what it asks through `feed` and `decide`. It is run every time if it reads a value, warns,
     or writes to the journal. Any other effect that it has on Python objects is not repeated.
     """
-    tape: Tape | None = context.tape()
+    state = context.__dict__
+    tape: Tape | None = state["tape"]()
     if (
         (tape is not None and tape.trace is not None)
-        or context.shard is not None
-        or context.dry_run
-        or context.plan_observer is not None
-        or runs_op_by_op()
-        or xumo.current_module() is not np
+        or _watchers(state) != _UNWATCHED
         or not can_skip(owner)
+        or xumo.current_module() is not np
     ):
         return function(owner, *args)
     if tape is None:
@@ -83,28 +86,32 @@ def skip(owner: Any, function: Callable[..., _T], *args: Any) -> _T:
         tape.refresh()
     given: list[Tensor] = []
     try:
-        signature = _signature(args, tape, given)
+        signature = _signatures(args, tape, given)
     except _UnskippableError:
         return function(owner, *args)
-    key = tape.step, function, context.recording, context.training, context.stream, signature
-    jumps = owner._memo.jumps
-    for jump in jumps.get(key, ()):
+    key = tape.step, function, _modes(state), signature
+    for jump in owner._memo.jumps.get(key, ()):
         if jump.applies(tape):
             if jump.end is None:
                 return function(owner, *args)
             result: _T = jump.take(tape, given)
             break
     else:
-        trace = _Trace(tape, given, owner)
-        with trace.running():
-            result = function(owner, *args)
-        if len(jumps) >= _MOST_JUMPS:
-            jumps.clear()
-        jumps[key] = [*jumps.get(key, [])[-7:], _Jump(trace, result)]
-    if tape.is_open:
+        result = _traced(key, _Trace(tape, given, owner), owner, function, args)
+    if tape.is_open and tape.step.effects > tape.settled:
         tape.settle()
-    if tape.is_open and tape.step.full:
+    if tape.step.full and tape.is_open:
         tape.flush()
+    return result
+
+
+def _traced(key: Hashable, trace: "_Trace", owner: Any, function: Any, args: Any) -> Any:
+    jumps = owner._memo.jumps
+    with trace.running():
+        result = function(owner, *args)
+    if len(jumps) >= _MOST_JUMPS:
+        jumps.clear()
+    jumps[key] = [*jumps.get(key, [])[1 - _MOST_VARIANTS :], _Jump(trace, result)]
     return result
 
 
@@ -141,24 +148,29 @@ def _aside(compute: Callable[[], _T]) -> _T:
         journal.overlook(disturbances)
 
 
-def _signature(value: Any, tape: Tape, given: list[Tensor]) -> Hashable:
+def _signatures(values: Iterable[Any], tape: Tape, given: list[Tensor]) -> Hashable:
     """Return what identifies arguments on `tape`, and list their Tensors in `given`."""
-    if isinstance(value, Tensor):
-        slot = value._slot if value._tape is tape else tape.enter(value)
-        if slot == UNRECORDABLE:
+    found: list[Any] = []
+    for value in values:
+        kind = type(value)
+        if kind is Tensor or (kind not in _OTHERS and isinstance(value, Tensor)):
+            slot = value._slot if value._tape is tape else tape.enter(value)
+            if slot == UNRECORDABLE:
+                raise _UnskippableError
+            given.append(value)
+            if value.mask is None and value._logits is None:
+                found.append(slot)
+            else:
+                found.append((slot, _signatures((value.mask, value._logits), tape, given)))
+        elif kind in _SETTINGS:
+            found.append((kind, value))
+        elif kind is tuple or kind is list:
+            found.append((kind, _signatures(value, tape, given)))
+        elif kind is dict:
+            found.append((kind, tuple(value), _signatures(value.values(), tape, given)))
+        else:
             raise _UnskippableError
-        given.append(value)
-        if value.mask is None and value._logits is None:
-            return slot
-        return slot, _signature((value.mask, value._logits), tape, given)
-    kind = type(value)
-    if kind is tuple or kind is list:
-        return kind, *[_signature(item, tape, given) for item in value]
-    if kind is dict:
-        return kind, *[(key, _signature(item, tape, given)) for key, item in value.items()]
-    if kind in _SETTINGS:
-        return kind, value
-    raise _UnskippableError
+    return tuple(found)
 
 
 class _Trace:
@@ -251,7 +263,7 @@ class _Jump:
 
     def applies(self, tape: Tape) -> bool:
         slots = tape.slots
-        if not (self._known.items() <= slots.items() and self._fresh.isdisjoint(slots)):
+        if not (self._known.items() <= slots.items() and slots.keys().isdisjoint(self._fresh)):
             return False
         return not self._decisions or _aside(self._decides_alike)
 
@@ -259,7 +271,6 @@ class _Jump:
         return all(ask() == answer for ask, answer in self._decisions)
 
     def take(self, tape: Tape, given: list[Tensor]) -> Any:
-        assert self.end is not None
         if sources := self._sources:
             fed = _aside(self._fed) if self._feeds else ()
             tape.sources += sources
@@ -267,12 +278,13 @@ class _Jump:
             tape.versions += map(_version_of, sources)
             for position, array in fed:
                 tape.sources[position], tape.arrays[position] = wrap(array), array
-        tape.slots.update(self._slots)
+        if self._slots:
+            tape.slots.update(self._slots)
         if self._written:
             tape.written.update(self._written)
         if self._checks:
             tape.checks.update(self._checks)
-        tape.step = self.end
+        tape.step = self.end  # type: ignore[assignment]
         return self._make(tape, given)
 
     def _fed(self) -> list[tuple[int, Any]]:

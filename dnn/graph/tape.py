@@ -76,12 +76,15 @@ class Tape:
 
     def apply(self, op: Op, inputs: Sequence[Tensor], options: dict[str, Any]) -> Any:
         """Record an op and return its results, or return None if it has to run at once."""
-        slots = tuple([x._slot if x._tape is self else self.enter(x) for x in inputs])
-        key = (op, slots, context.recording, *options.items())
+        key: list[Any] = [op, context.recording]
+        for x in inputs:
+            key.append(x._slot if x._tape is self else self.enter(x))
+        if options:
+            key += options.items()
         try:
-            step = self.step.children[key]
+            step = self.step.children[tuple(key)]
         except (KeyError, TypeError):  # An option may have no hash.
-            step = self._first_time(key, op, inputs, slots, options)  # type: ignore[assignment]
+            step = self._first_time(tuple(key), op, inputs, options)  # type: ignore[assignment]
             if step is None:
                 return None
         self.step = step
@@ -109,13 +112,9 @@ class Tape:
         return tensor
 
     def _first_time(
-        self,
-        key: Any,
-        op: Op,
-        inputs: Sequence[Tensor],
-        slots: tuple[int, ...],
-        options: dict[str, Any],
+        self, key: tuple[Any, ...], op: Op, inputs: Sequence[Tensor], options: dict[str, Any]
     ) -> Step | None:
+        slots = key[2 : 2 + len(inputs)]
         if UNRECORDABLE in slots or op.infer is None:
             return None
         tracked = False

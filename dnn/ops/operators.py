@@ -3,11 +3,15 @@
 from collections.abc import Callable
 from typing import Any
 
+from dnn.graph.context import context
 from dnn.graph.operand import Operand
+from dnn.graph.tensor import Tensor, wrap
 from dnn.ops import conversion
 from dnn.ops.numpy import arithmetic, indexing, linear, logic, rounding, shapes
+from dnn.ops.primitive import Elementwise
 
 _Binary = Callable[[Any, Any], Any]
+_NO_OPTIONS: dict[str, Any] = {}
 
 
 def _reflected(function: _Binary) -> _Binary:
@@ -24,6 +28,31 @@ def _equality(function: _Binary) -> _Binary:
 def _reshape(self: Operand, *shape: Any) -> Any:
     """Return the values in a new shape, given as one sequence or as separate sizes."""
     return shapes.reshape(self, shape[0] if len(shape) == 1 else shape)
+
+
+def _directly(op: Elementwise, general: _Binary, reflected: bool) -> _Binary:
+    """Return an operator that goes straight to the tape when no operand needs a conversion.
+
+    In a loop over time, the general way would cost more than the arithmetic.
+    """
+
+    def apply(x: Tensor, other: Any) -> Any:
+        tape = x._tape
+        if tape is not None and x.mask is None and tape is context.tape():
+            dtype, kind, y = x._type[1], type(other), None
+            if dtype.kind != "f":
+                pass
+            elif kind is float or kind is int:
+                y = wrap(dtype.type(other))
+            elif isinstance(other, Tensor) and other.dtype is dtype and other.mask is None:
+                y = other
+            if y is not None:
+                result = tape.apply(op, (y, x) if reflected else (x, y), _NO_OPTIONS)
+                if result is not None:
+                    return result
+        return general(other, x) if reflected else general(x, other)
+
+    return apply
 
 
 def install() -> None:
@@ -65,3 +94,6 @@ def install() -> None:
         members[f"__r{name}__"] = _reflected(function)
     for name, member in members.items():
         setattr(Operand, name, member)
+    for name, op in arithmetic.OPERATORS.items():
+        setattr(Tensor, f"__{name}__", _directly(op, reflectable[name], reflected=False))
+        setattr(Tensor, f"__r{name}__", _directly(op, reflectable[name], reflected=True))

@@ -1,5 +1,6 @@
 """Turning what a layer is given, and what its `call` returns, into Tensors."""
 
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -25,6 +26,21 @@ def is_plain(args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
         and type(args[0]) is Tensor
         and (not kwargs or (len(kwargs) == 1 and "training" in kwargs))
     )
+
+
+def are_ready(values: Iterable[Any], dtype: np.dtype[Any], options: bool = False) -> bool:
+    """Tell quickly whether these are Tensors of `dtype`, lists of them, or plain `options`."""
+    for value in values:
+        kind = type(value)
+        if kind is Tensor:
+            if value.dtype is not dtype:
+                return False
+        elif kind is list or kind is tuple:
+            if not are_ready(value, dtype):
+                return False
+        elif not (options and (value is None or kind is bool)):
+            return False
+    return True
 
 
 def convert_arguments(layer: "Layer", args: tuple[Any, ...], kwargs: dict[str, Any]) -> _Arguments:
@@ -92,6 +108,8 @@ def output_dtype(layer: "Layer", inputs: Any) -> np.dtype[Any]:
 
 
 def convert_outputs(outputs: Any) -> Any:
+    if all(type(y) is Tensor for y in tree.flatten(outputs)):
+        return outputs
     return tree.map_structure(lambda y: as_tensor(y) if xumo.is_array(y) else y, outputs)
 
 

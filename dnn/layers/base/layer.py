@@ -165,13 +165,18 @@ class Layer(WeightOwner, Configurable):
         outermost = not isinstance(context.caller, Layer)
         if outermost:
             self._begin_outermost_call()
-        if self._is_dnns and self.built:
-            outputs = self._call_or_skip(args, kwargs)
-        else:
+        if not (self._is_dnns and self.built):
             outputs = self._call(args, kwargs)
+        elif len(args) == 1 and not kwargs and type(x := args[0]) is Tensor and x.mask is None:
+            outputs = skip(self, Layer._call_on, x)
+        else:
+            outputs = self._call_or_skip(args, kwargs)
         if outermost and not context.recording and not journal.is_open():
             tape.flush()  # No gradient can follow, so there is nothing to wait for.
         return outputs
+
+    def _call_on(self, x: Tensor) -> Any:
+        return self._call((x,), {})
 
     def _call_or_skip(self, args: _Args, kwargs: _Kwargs) -> Any:
         if len(args) == 1 and type(args[0]) is np.ndarray and args[0].dtype.kind in NUMERIC_KINDS:
@@ -206,13 +211,17 @@ class Layer(WeightOwner, Configurable):
         return f"<{type(self).__name__} name={self.name} built={self.built}>"
 
     def _call_bound(self, args: _Args, kwargs: _Kwargs, device: xumo.Device | None) -> Any:
-        if not conversion.is_plain(args, kwargs) or args[0].dtype != self._dtype:
+        if not (
+            conversion.are_ready(args, self._dtype)
+            and conversion.are_ready(kwargs.values(), self._dtype, True)
+        ):
             args, kwargs = conversion.convert_arguments(self, args, kwargs)
             if has_symbolic(args, kwargs):
                 return self._call_symbolic(args, kwargs)
         if device is not None:
             args, kwargs = placement.move_arguments(args, kwargs, device)
-        self._prepare(args, kwargs)
+        if not self.built or self.input_spec is not None:
+            self._prepare(args, kwargs)
         return self._call_in_context(args, kwargs)
 
     def _note_new_weight(self, weight: Param) -> None:
@@ -246,23 +255,24 @@ class Layer(WeightOwner, Configurable):
         self.built = True
 
     def _call_in_context(self, args: _Args, kwargs: _Kwargs) -> Any:
-        caller, outer_training, stream = context.caller, context.training, context.stream
+        state = context.__dict__
+        outer = state["caller"], state["training"], state["stream"]
         training = kwargs.pop("training", None)
         if training is None:
-            training = outer_training
+            training = outer[1]
             if training is None and self._forms.main:
                 training = self._forms.main.training_default
         elif type(training) is not bool:
             training = arguments.flag(self.label, "training", training)
-        context.caller, context.training = self, training
-        if stream is None:
-            context.stream = self._stream
+        state["caller"], state["training"] = self, training
+        if outer[2] is None:
+            state["stream"] = self._stream
         try:
-            if context.observer is not None:
-                return context.observer.around(self, self._call_with_masks, args, kwargs, training)
+            if (observer := state["observer"]) is not None:
+                return observer.around(self, self._call_with_masks, args, kwargs, training)
             return self._call_with_masks(args, kwargs, training)
         finally:
-            context.caller, context.training, context.stream = caller, outer_training, stream
+            state["caller"], state["training"], state["stream"] = outer
 
     def _begin_outermost_call(self) -> None:
         if not context.dry_run:

@@ -49,6 +49,8 @@ def divide(x1: TensorLike, x2: TensorLike) -> Tensor:
 
 true_divide = divide
 
+OPERATORS = {"add": _ADD, "sub": _SUBTRACT, "mul": _MULTIPLY, "truediv": _DIVIDE}
+
 
 @operation
 def divide_no_nan(x1: TensorLike, x2: TensorLike) -> TensorLike:
