@@ -45,7 +45,7 @@ class Memo:
         self.built_in = revision.built_in_throughout(owner)
         self.revision = revision.current
         self.jumps: dict[Hashable, list[_Jump]] = {}
-        cache.holders.add(self)
+        cache.holders[id(self)] = self
 
     def clear(self) -> None:
         self.jumps = {}

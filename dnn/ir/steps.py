@@ -6,7 +6,7 @@ is one look-up in a dict, which yields the types of its results. Values are numb
 
 from collections.abc import Hashable
 from typing import Any
-from weakref import WeakSet
+from weakref import WeakValueDictionary
 
 from dnn.ir.op import EFFECTS, INPUT, Op
 from dnn.ir.types import ArrayType
@@ -117,13 +117,13 @@ class Cache:
     """The trie, which starts afresh when it has grown too large.
 
     Attributes:
-        holders: Whatever else refers to steps, to be cleared along with it.
+        holders: Whatever else refers to steps, by `id`, to be cleared along with it.
     """
 
     def __init__(self) -> None:
         self._root = Step()
         self.size = self.longest = 0
-        self.holders: WeakSet[Any] = WeakSet()
+        self.holders: WeakValueDictionary[int, Any] = WeakValueDictionary()
 
     def root(self) -> Step:
         """Return the step that a new record starts from."""
@@ -135,8 +135,9 @@ class Cache:
         """Forget all records and plans. Those in use stay valid."""
         pending, self._root = [self._root], Step()
         self.size = self.longest = 0
-        for holder in list(self.holders):
-            holder.clear()
+        for weak in self.holders.valuerefs():  # A list, which another thread cannot change.
+            if (holder := weak()) is not None:
+                holder.clear()
         while pending:  # Without its cycles, the trie is freed at once.
             step = pending.pop()
             children, step.children, step.plans = step.children, {}, None

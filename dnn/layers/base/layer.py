@@ -211,10 +211,8 @@ class Layer(WeightOwner, Configurable):
         return f"<{type(self).__name__} name={self.name} built={self.built}>"
 
     def _call_bound(self, args: _Args, kwargs: _Kwargs, device: xumo.Device | None) -> Any:
-        if not (
-            conversion.are_ready(args, self._dtype)
-            and conversion.are_ready(kwargs.values(), self._dtype, True)
-        ):
+        ready, dtype = conversion.are_ready, self._dtype
+        if not ready(args, dtype) or (kwargs and not ready(kwargs.values(), dtype, options=True)):
             args, kwargs = conversion.convert_arguments(self, args, kwargs)
             if has_symbolic(args, kwargs):
                 return self._call_symbolic(args, kwargs)
