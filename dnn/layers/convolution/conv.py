@@ -1,6 +1,5 @@
 """Convolution layers, and what the transposed and depthwise ones share with them."""
 
-import functools
 from typing import Any, ClassVar
 
 from dnn import ops
@@ -9,8 +8,8 @@ from dnn.core.errors import DNNShapeError, DNNValueError
 from dnn.graph import Shape, Tensor
 from dnn.layers.base.affine import AffineLayer, activated_shape
 from dnn.layers.base.input_spec import InputSpec, known_size
-from dnn.ops.nn.windows import Size, Window, check_data_format, join_shape, pads, split_shape
-from dnn.xumo import Array
+from dnn.ops.nn.convolution import causal_conv
+from dnn.ops.nn.windows import Size, Window, check_data_format, join_shape, split_shape
 
 
 class SlidingLayer(AffineLayer):
@@ -64,18 +63,6 @@ def reject_dilated_strides(layer: Any) -> None:
         )
 
 
-@functools.lru_cache(maxsize=1024)
-def plane_settings(window: Window, margins: tuple[Any, ...]) -> tuple[Any, Any, Any]:
-    """Return the kernels' strides, pads and dilation. To them, a sequence is an image of a row."""
-    missing = 2 - len(margins)
-    ones = (1,) * missing
-    return ones + window.strides, ((0, 0),) * missing + margins, ones + window.dilation
-
-
-def as_planes(x: Array, kernel: Array) -> tuple[Array, Array]:
-    return (x, kernel) if x.ndim == 4 else (x[:, None], kernel[None])
-
-
 class _Conv(SlidingLayer):
     def __init__(
         self,
@@ -122,22 +109,13 @@ class _Conv(SlidingLayer):
 
     def convolution_op(self, inputs: Tensor, kernel: Tensor) -> Any:
         """The convolution alone. A subclass may override it, to standardise the kernel, say."""
-        padding = self.padding
-        if padding == "causal":
-            margins = pads(self._window(), split_shape(inputs.shape, self.data_format)[1])
-            inputs = ops.pad(inputs, join_shape((0, 0), margins, (0, 0), self.data_format))
-            padding = "valid"
-        return ops.conv(inputs, kernel, self.strides, padding, self.data_format, self.dilation_rate)
+        settings = self.data_format, self.dilation_rate
+        if self.padding == "causal":
+            return causal_conv(inputs, kernel, self.strides, *settings)
+        return ops.conv(inputs, kernel, self.strides, self.padding, *settings)
 
     def call(self, inputs: Tensor) -> Any:
         return self._finish(self.convolution_op(inputs, self.kernel))
-
-
-def from_planes(rank: int, dx: Array, dkernel: Array, dbias: Array) -> tuple[Array, Array, Array]:
-    """Undo `as_planes` in the gradients that are not None."""
-    if rank == 2:
-        return dx, dkernel, dbias
-    return None if dx is None else dx[:, 0], None if dkernel is None else dkernel[0], dbias
 
 
 class Conv1D(_Conv):
@@ -154,8 +132,8 @@ class Conv2D(_Conv):
     """Cross-correlate images with `filters` kernels, add a bias, and apply an activation.
 
     From (batch, height, width, channels) to (batch, rows, columns, filters), with a kernel of
-    shape (*kernel_size, channels / groups, filters). `channels_first` has no fused kernel and
-    runs on NumPy.
+    shape (*kernel_size, channels / groups, filters). `channels_first` is slower, since the images
+    are transposed for the kernels.
 
     Args:
         kernel_size: One number for all axes, or one for each; so are `strides` and

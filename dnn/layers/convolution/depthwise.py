@@ -8,8 +8,6 @@ from dnn.graph import Shape, Tensor
 from dnn.layers.convolution.conv import SlidingLayer
 from dnn.ops.nn.windows import Size, split_shape
 
-_POINTWISE = (1, 1), ((0, 0), (0, 0)), (1, 1)
-
 
 class _Channelwise(SlidingLayer):
     """The base's `kernel_initializer`, regularizer and constraint are the depthwise ones."""

@@ -1,7 +1,5 @@
 """Pooling layers. Padding never takes part in a maximum or a mean."""
 
-import functools
-import math
 from typing import Any, ClassVar
 
 from dnn import ops
@@ -10,26 +8,17 @@ from dnn.core.errors import DNNShapeError
 from dnn.graph import Shape, Tensor
 from dnn.layers.base.input_spec import InputSpec
 from dnn.layers.base.layer import Layer
-from dnn.ops.nn.windows import Size, Sizes, Window, check_data_format, join_shape, pads, split_shape
-
-_Passes = list[tuple[Sizes, tuple[Any, Any, Any]]]
-
-
-@functools.lru_cache(maxsize=1024)
-def _passes(window: Window, shape: Sizes) -> tuple[_Passes, Sizes]:
-    """Return the shape and the geometry for each run of a 2D kernel, and the shape of the result.
-
-    A sequence is an image of one row. A volume is pooled plane by plane, and then across planes.
-    """
-    batch, sizes, channels = shape[0], shape[1:-1], shape[-1]
-    margins, positions = pads(window, sizes), window.output_sizes(sizes)
-    size, strides = (1, *window.size), (1, *window.strides)
-    image = batch * math.prod(sizes[:-2]), *(1, *sizes)[-2:], channels
-    passes: _Passes = [(image, (size[-2:], strides[-2:], ((0, 0), *margins)[-2:]))]
-    if len(sizes) == 3:
-        image = batch, sizes[0], math.prod(positions[1:]), channels
-        passes.append((image, ((size[1], 1), (strides[1], 1), (margins[0], (0, 0)))))
-    return passes, (batch, *positions, channels)
+from dnn.ops.conversion import to_float
+from dnn.ops.nn.pooling import GLOBAL_AVERAGE_POOL, GLOBAL_MAX_POOL
+from dnn.ops.nn.windows import (
+    Size,
+    Sizes,
+    Window,
+    check_data_format,
+    join_shape,
+    split_shape,
+    to_channels_last,
+)
 
 
 def _pooled_shape(layer: Any, shape: Shape, sizes: Sizes) -> Shape:
@@ -107,29 +96,24 @@ class _GlobalPooling(_Pooling):
     def _output_shape(self, input_shape: Shape) -> Shape:
         return _pooled_shape(self, input_shape, (1,) * (len(input_shape) - 2) * self.keepdims)
 
-    def _axes(self, x: Tensor) -> tuple[int, ...]:
-        self._output_shape(x.shape)
-        return split_shape(range(x.ndim), self.data_format)[1]
-
-
-def _whole(shape: Sizes) -> tuple[Sizes, tuple[Any, Any, Any]]:
-    """Return the shape of an image with the same pixels, and one window over all of them."""
-    sizes = math.prod(shape[1:-2]), shape[-2]
-    return (shape[0], *sizes, shape[-1]), (sizes, sizes, ((0, 0), (0, 0)))
+    def _pooled(self, pool: Any, x: Tensor) -> Any:
+        shape = self._output_shape(x.shape)
+        y = pool(to_channels_last(to_float(x), self.data_format))
+        return ops.reshape(y, shape) if self.keepdims else y
 
 
 class _GlobalMaxPooling(_GlobalPooling):
     compute_output_shape = _GlobalPooling._output_shape
 
     def call(self, inputs: Tensor) -> Any:
-        return ops.max(inputs, self._axes(inputs), self.keepdims)
+        return self._pooled(GLOBAL_MAX_POOL, inputs)
 
 
 class _GlobalAveragePooling(_GlobalPooling):
     compute_output_shape = _GlobalPooling._output_shape
 
     def call(self, inputs: Tensor) -> Any:
-        return ops.mean(inputs, self._axes(inputs), self.keepdims)
+        return self._pooled(GLOBAL_AVERAGE_POOL, inputs)
 
 
 class _AdaptivePooling(Layer):
@@ -228,7 +212,8 @@ class GlobalAveragePooling1D(_GlobalAveragePooling):
     def call(self, inputs: Tensor, mask: Any = None) -> Any:
         if mask is None:
             return super().call(inputs)
-        (axis,) = self._axes(inputs)
+        self._output_shape(inputs.shape)
+        axis = 1 if self.data_format == "channels_last" else 2
         if mask.shape != (expected := (inputs.shape[0], inputs.shape[axis])):
             raise DNNShapeError(
                 f"{self.label} expects a mask of shape (batch, steps), which is {expected}, "

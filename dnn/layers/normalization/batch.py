@@ -6,18 +6,19 @@ from functools import partial
 from typing import Any
 
 from dnn import constraints, initializers, ops, regularizers
-from dnn.core import arguments, checks
+from dnn.core import arguments
 from dnn.core.dtypes import EPSILON
 from dnn.core.errors import DNNShapeError, NonFiniteError
-from dnn.graph import Param, Shape, Tensor
+from dnn.graph import Param, Shape, Tensor, checks
+from dnn.graph.context import context
 from dnn.layers.base.input_spec import InputSpec, known_size
 from dnn.layers.base.layer import is_training
 from dnn.layers.base.masks import spread
 from dnn.layers.base.same_shape import ShapeKeeper
 from dnn.ops.axes import one_axis
 from dnn.ops.conversion import widened
+from dnn.ops.nn.batch_norm import standardize
 from dnn.ops.ranks import sum_over_ranks
-from dnn.xumo import Array
 
 
 class Standardizer(ShapeKeeper):
@@ -100,11 +101,6 @@ class BatchNormalization(Standardizer):
             rank's rows, in a job of several processes.
     """
 
-    # On a block's copy: what it has absorbed.
-    _adds = False
-    _absorbed_activation: Any = "linear"
-    _pooling: Any = None
-
     def __init__(
         self,
         axis: int = -1,
@@ -174,16 +170,20 @@ class BatchNormalization(Standardizer):
 
     def call(self, inputs: Tensor, training: bool | None = None, mask: Any = None) -> Any:
         gamma, beta = self.gamma, self.beta
-        if self._uses_batch(inputs, training):
-            mean, variance = self._moments(inputs, mask)
-            if self.renorm:
-                r, d = self._correction(mean.detach(), variance.detach())
-                gamma, shift = (r, d) if gamma is None else (r * gamma, d * gamma)
-                beta = shift if beta is None else shift + beta
-            self._move_statistics(mean.data, variance.data)
-        else:
+        if not (is_training(training) and self.trainable and inputs.size):
             mean, variance = self.moving_mean.detach(), self.moving_variance.detach()
-        return ops.batch_normalization(inputs, mean, variance, self.axis, beta, gamma, self.epsilon)
+            return ops.batch_normalization(
+                inputs, mean, variance, self.axis, beta, gamma, self.epsilon
+            )
+        mean, variance = self._moments(inputs, mask)
+        constants = mean.detach(), variance.detach()
+        if self.renorm:
+            r, d = self._correction(*constants)
+            gamma, shift = (r, d) if gamma is None else (r * gamma, d * gamma)
+            beta = shift if beta is None else shift + beta
+        self._move_statistics(*constants)
+        own = mask is None and not (self.synchronized and context.shard is not None)
+        return standardize(inputs, mean, variance, self.axis, beta, gamma, self.epsilon, own)
 
     def _moments(self, x: Tensor, mask: Any) -> Any:
         axes = [axis for axis in range(x.ndim) if axis != self.axis % x.ndim]
@@ -205,26 +205,22 @@ class BatchNormalization(Standardizer):
         r = ops.clip(r, limit("rmin", 0), limit("rmax", math.inf))
         return r, ops.clip(d, -limit("dmax", math.inf), limit("dmax", math.inf))
 
-    def _uses_batch(self, x: Any, training: bool | None) -> bool:
-        return is_training(training) and self.trainable and x.size > 0
-
-    def _move_statistics(self, mean: Array, variance: Array) -> None:
+    def _move_statistics(self, mean: Tensor, variance: Tensor) -> None:
         # A huge input can leave the loss finite, and yet spoil the stored variance for good.
         checks.reject(variance == math.inf, variance, partial(_overflowed, self.label))
         _move(self.moving_mean, mean, self.momentum)
         if not self.renorm:
             _move(self.moving_variance, variance, self.momentum)
             return
-        stddev = (variance + self.epsilon) ** 0.5
+        stddev = ops.sqrt(variance + self.epsilon)
         _move(self.renorm_mean, mean, self.renorm_momentum)
         _move(self.renorm_stddev, stddev, self.renorm_momentum)
         _move(self.moving_stddev, stddev, self.momentum)
-        self.moving_variance._adopt((self.moving_stddev.data**2 - self.epsilon).clip(0, None))
+        self.moving_variance.assign(ops.maximum(ops.square(self.moving_stddev) - self.epsilon, 0))
 
 
-def _move(stored: Param, batch: Array, momentum: float) -> None:
-    moved = stored.data * momentum + batch * (1 - momentum)
-    stored._adopt(moved.astype(stored.data.dtype, copy=False))
+def _move(stored: Param, batch: Tensor, momentum: float) -> None:
+    stored.assign(stored * momentum + batch * (1 - momentum))
 
 
 def _overflowed(label: str, _: float) -> NonFiniteError:

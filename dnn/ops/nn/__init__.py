@@ -34,16 +34,7 @@ from dnn.ops.nn.activations import (
 from dnn.ops.nn.attention import dot_product_attention
 from dnn.ops.nn.batch_norm import batch_normalization, moments
 from dnn.ops.nn.blocks import depth_to_space, fold, space_to_depth, unfold
-from dnn.ops.nn.convolution import (
-    adaptive_average_pool,
-    adaptive_max_pool,
-    average_pool,
-    conv,
-    conv_transpose,
-    depthwise_conv,
-    max_pool,
-    separable_conv,
-)
+from dnn.ops.nn.convolution import conv, conv_transpose, depthwise_conv, separable_conv
 from dnn.ops.nn.crossentropy import (
     binary_crossentropy,
     categorical_crossentropy,
@@ -55,6 +46,7 @@ from dnn.ops.nn.normalization import (
     normalize,
     rms_normalization,
 )
+from dnn.ops.nn.pooling import adaptive_average_pool, adaptive_max_pool, average_pool, max_pool
 from dnn.ops.nn.similarity import psnr
 
 __all__ = [

@@ -1,32 +1,24 @@
 """The primitives of convolution, on channels-last arrays of any rank.
 
 A convolution is linear in its input and in its kernel, so it and its two adjoints are each other's
-derivatives. They copy windows only a block at a time, and keep none for the backward pass.
+derivatives. The formulas here serve where no kernel fits. They copy windows only a block at a time.
 """
 
 import itertools
 import math
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from dnn.ops.nn.windows import Sizes, Window
+from dnn.ir.types import ArrayType
+from dnn.ops.nn import planar
+from dnn.ops.nn.windows import Sweep
 from dnn.ops.primitive import Primitive
 from dnn.xumo import Array
 
 # Elements in a block. A CPU wants it to stay in the cache; a GPU wants few launches.
 _CPU_BLOCK, _GPU_BLOCK = 2**19, 2**26
-
-
-class Sweep(NamedTuple):
-    """A window that takes `positions` over an image of `sizes` with `margins` of zeros."""
-
-    window: Window
-    sizes: Sizes
-    margins: tuple[tuple[int, int], ...]
-    positions: Sizes
-    groups: int = 1
 
 
 def _canvas(xp: Any, like: Array, channels: int, sweep: Sweep) -> tuple[Array, Array]:
@@ -121,7 +113,13 @@ def _taps(xp: Any, kernel: Array, sweep: Sweep) -> list[tuple[tuple[Any, ...], A
     return [(cell, weights[i]) for i, cell in enumerate(_cells(sweep))]
 
 
+def _repeated(xp: Any, x: Array, filters: int) -> Array:
+    """Return `x` with a copy of each channel for each of its filters."""
+    return x if x.shape[-1] == filters else xp.repeat(x, filters // x.shape[-1], -1)
+
+
 def _correlate_channels(xp: Any, x: Array, kernel: Array, sweep: Sweep) -> Array:
+    x = _repeated(xp, x, kernel.shape[-1])
     windows, taps = _windows(xp, _padded(xp, x, sweep), sweep), _taps(xp, kernel, sweep)
     y = xp.zeros((len(x), *sweep.positions, x.shape[-1]), x.dtype)
     for block in _blocks(xp, windows):
@@ -138,16 +136,30 @@ def _spread_channels(xp: Any, y: Array, kernel: Array, sweep: Sweep) -> Array:
         part, values = windows[block], y[block]
         for cell, weights in taps:
             part[cell] += values * weights
-    return x
+    copies = y.shape[-1] // sweep.groups
+    return x if copies == 1 else x.reshape(*x.shape[:-1], sweep.groups, copies).sum(-1)
 
 
 def _weigh_channels(xp: Any, x: Array, y: Array, sweep: Sweep) -> Array:
+    x = _repeated(xp, x, y.shape[-1])
     windows, axes = _windows(xp, _padded(xp, x, sweep), sweep), "ndhw"[: x.ndim - 1]
     total = xp.zeros((*sweep.window.size, x.shape[-1]), x.dtype)
     for block in _blocks(xp, windows):
         for cell in _cells(sweep):
             total[cell] += xp.einsum(f"{axes}c,{axes}c->c", windows[block][cell], y[block])
     return total[..., None, :]
+
+
+def _output_type(x: ArrayType, kernel: ArrayType, sweep: Sweep) -> ArrayType:
+    return x.with_shape((x.shape[0], *sweep.positions, kernel.shape[-1]))
+
+
+def _input_type(y: ArrayType, kernel: ArrayType, sweep: Sweep) -> ArrayType:
+    return y.with_shape((y.shape[0], *sweep.sizes, sweep.groups * kernel.shape[-2]))
+
+
+def _kernel_type(x: ArrayType, y: ArrayType, sweep: Sweep) -> ArrayType:
+    return x.with_shape((*sweep.window.size, x.shape[-1] // sweep.groups, y.shape[-1]))
 
 
 def _primitives(name: str, *formulas: Callable[..., Array]) -> tuple[Primitive, Primitive]:
@@ -157,24 +169,35 @@ def _primitives(name: str, *formulas: Callable[..., Array]) -> tuple[Primitive, 
         formulas[0],
         lambda dy, y, x, kernel, sweep: to_x(dy, kernel, sweep=sweep),
         lambda dy, y, x, kernel, sweep: to_kernel(x, dy, sweep=sweep),
+        infer=_output_type,
     )
     to_x: Primitive = Primitive(
         f"{name}_transpose",
         formulas[1],
         lambda dx, x, y, kernel, sweep: to_y(dx, kernel, sweep=sweep),
         lambda dx, x, y, kernel, sweep: to_kernel(dx, y, sweep=sweep),
+        infer=_input_type,
     )
     to_kernel: Primitive = Primitive(
         f"{name}_kernel_gradient",
         formulas[2],
         lambda dkernel, kernel, x, y, sweep: to_x(y, dkernel, sweep=sweep),
         lambda dkernel, kernel, x, y, sweep: to_y(x, dkernel, sweep=sweep),
+        infer=_kernel_type,
     )
     return to_y, to_x
 
 
-CORRELATE, SPREAD = _primitives("conv", _correlate, _spread, _weigh)
-# For a kernel of shape (*size, 1, channels), whose products are too small to be matrices.
+CORRELATE, SPREAD = _primitives(
+    "conv",
+    planar.on_planes(planar.correlate, _correlate, 1),
+    planar.on_planes(planar.spread, _spread, 1),
+    planar.on_planes(planar.weigh, _weigh, 0),
+)
+# For a kernel of shape (*size, 1, filters), whose products are too small to be matrices.
 CORRELATE_CHANNELS, _ = _primitives(
-    "depthwise_conv", _correlate_channels, _spread_channels, _weigh_channels
+    "depthwise_conv",
+    planar.on_planes(planar.correlate_channels, _correlate_channels, 1),
+    planar.on_planes(planar.spread_channels, _spread_channels, 1),
+    planar.on_planes(planar.weigh_channels, _weigh_channels, 0),
 )

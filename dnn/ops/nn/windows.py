@@ -69,6 +69,33 @@ class Window(NamedTuple):
         )
 
 
+class Sweep(NamedTuple):
+    """A window that takes `positions` over an image of `sizes` with `margins` of zeros.
+
+    The `plane` properties are for the kernels, to which a sequence is an image of one row.
+    """
+
+    window: Window
+    sizes: Sizes
+    margins: tuple[tuple[int, int], ...]
+    positions: Sizes
+    groups: int = 1
+
+    @property
+    def plane_sizes(self) -> Sizes:
+        return (1, *self.sizes)[-2:]
+
+    @property
+    def plane_window(self) -> Sizes:
+        return (1, *self.window.size)[-2:]
+
+    @property
+    def plane_settings(self) -> tuple[Any, Any, Any]:
+        """The strides, the pads and the dilation."""
+        window = self.window
+        return (1, *window.strides)[-2:], ((0, 0), *self.margins)[-2:], (1, *window.dilation)[-2:]
+
+
 @functools.lru_cache(maxsize=1024)
 def pads(window: Window, sizes: Sizes) -> tuple[Any, ...]:
     """Return the cells to add before and after each axis. An odd one goes after."""
@@ -198,9 +225,13 @@ _GATHER: Primitive = Primitive(
     "gather_windows",
     _gather,
     lambda dy, y, x, window, **_: _SCATTER(dy, window=window, sizes=x.shape[1:-1]),
+    infer=lambda x, window, positions, fill: x.with_shape(
+        (x.shape[0], *positions, math.prod(window.size), x.shape[-1])
+    ),
 )
 _SCATTER: Primitive = Primitive(
     "scatter_windows",
     _scatter,
     lambda dy, y, x, window, sizes: _GATHER(dy, window=window, positions=x.shape[1:-2], fill=0.0),
+    infer=lambda x, window, sizes: x.with_shape((x.shape[0], *sizes, x.shape[-1])),
 )
