@@ -125,6 +125,32 @@ PyObject* sgd_update(Arguments args) {
   return Py_NewRef(Py_None);
 }
 
+// An update for a program to call, with no Python frame in which an interrupt could land. It takes
+// the number of weights, the weights, each kind of state in turn, the gradients, and the numbers.
+template <PyObject* (*update)(Arguments), Index kMaxStates, Index kNumbers>
+PyObject* flat(Arguments args) {
+  PyObject* const items = args[0];
+  const Index arrays = PyTuple_Size(items) - 1 - kNumbers;
+  if (arrays < 2) fail(Error::type, "expected weights, gradients and numbers.");
+  const Index count = to_integer(PyTuple_GetItem(items, 0), "count", 1, arrays / 2);
+  const Index states = arrays / count - 2;
+  if (arrays % count != 0 || states > kMaxStates) {
+    fail(Error::value, std::to_string(arrays) + " arrays do not suit " + std::to_string(count) +
+                           " weights.");
+  }
+  Object lists[2 + kMaxStates];
+  PyObject* grouped[2 + kMaxStates + kNumbers];
+  for (Index i = 0; i < 2 + states; ++i) {
+    const Index start = 1 + count * (i == 0 ? 0 : i == 1 ? 1 + states : i - 1);
+    lists[i] = own(PyTuple_GetSlice(items, start, start + count));
+  }
+  for (Index i = 0; i < 2 + kMaxStates; ++i) grouped[i] = lists[i] ? lists[i].get() : Py_None;
+  for (Index i = 0; i < kNumbers; ++i) {
+    grouped[2 + kMaxStates + i] = PyTuple_GetItem(items, 1 + arrays + i);
+  }
+  return update(grouped);
+}
+
 }  // namespace
 
 std::vector<Binding> training_bindings() {
@@ -134,6 +160,8 @@ std::vector<Binding> training_bindings() {
       {"all_finite", 2, all_finite},
       {"adam_update", 9, adam_update},
       {"sgd_update", 6, sgd_update},
+      {"adam_update_flat", -1, flat<adam_update, 3, 4>},
+      {"sgd_update_flat", -1, flat<sgd_update, 1, 3>},
   };
 }
 

@@ -61,6 +61,12 @@ PyObject* enter(PyObject* capsule, Arguments args, Py_ssize_t count) {
   const Binding& binding = *static_cast<const Binding*>(PyCapsule_GetPointer(capsule, nullptr));
   current_kernel = binding.name;
   try {
+    if (binding.arity < 0) {  // It takes any number of arguments, and gets them as one tuple.
+      const Object items = own(PyTuple_New(count));
+      for (Py_ssize_t i = 0; i < count; ++i) PyTuple_SetItem(items.get(), i, Py_NewRef(args[i]));
+      PyObject* const packed = items.get();
+      return binding.function(&packed);
+    }
     if (count != binding.arity) {
       fail(Error::type, "expected " + std::to_string(binding.arity) + " arguments; got " +
                             std::to_string(count) + ".");
