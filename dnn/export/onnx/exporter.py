@@ -1,5 +1,6 @@
 """`Exporter`: records a model's inference, and notes each layer that a file cannot hold."""
 
+import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -18,9 +19,9 @@ from dnn.export.onnx.values import (
     Refusal,
     Size,
     Value,
-    asked_by,
     is_traced,
     placeholder,
+    running,
     samples,
 )
 from dnn.graph import tape
@@ -28,6 +29,7 @@ from dnn.graph.context import context, no_tape, overriding
 from dnn.graph.tensor import Tensor, wrap
 from dnn.layers import RNN, Layer
 
+_serials = itertools.count()
 _MOST_ELEMENTS = 2**26
 _NOT_CALLED = ("initializer", "regularizer", "constraint")
 
@@ -44,7 +46,7 @@ class Exporter:
     """
 
     def __init__(self, opset: int) -> None:
-        self.opset = opset
+        self.opset, self.serial = opset, next(_serials)
         self.faults: dict[Layer, str] = {}
         self._depth = 0
 
@@ -70,7 +72,7 @@ class Exporter:
         """Run a public function of `ops`, or the rule that stands for it."""
         if function.__module__ == "dnn.ops.random.draws":
             _refuse_draw()
-        with asked_by(_author(function, (args, kwargs))):
+        with running(users_code=_may_run_users_code(function, (args, kwargs))):
             rule = OPERATIONS.get(function)
             # A rule has no derivatives, which a `call` that uses `grad` would need.
             tensors = [x for x in tree.flatten((args, kwargs)) if isinstance(x, Tensor)]
@@ -108,21 +110,20 @@ class Exporter:
         weights = layer._own_weights()
         versions = [weight.version for weight in weights]
         settings = [value for name, value in vars(layer).items() if not name.endswith(_NOT_CALLED)]
-        author = _author(type(layer), settings)
+        users_code = _may_run_users_code(type(layer), settings)
         if isinstance(layer, RNN) and not context.recording:
             layer = recurrent.with_exported_loop(layer)
-        with asked_by(author):
+        with running(users_code=users_code):
             outputs = layer._call_with_masks(args, kwargs, training)
         if versions != [weight.version for weight in weights]:
             raise changes_a_weight()
         return outputs
 
 
-def _author(code: Any, given: Any) -> str | None:
-    """Return the module of a function or a class, or None if it may run a user's code."""
+def _may_run_users_code(code: Any, given: Any) -> bool:
+    """Tell whether a function or a class is a user's, or is given a user's function."""
     callables = [x for x in tree.flatten(given) if callable(x) and not isinstance(x, Layer | type)]
-    own = is_dnns(code) and revision.built_in_throughout(code, callables)
-    return code.__module__ if own else None
+    return not (is_dnns(code) and revision.built_in_throughout(code, callables))
 
 
 def _stand_ins(layer: Layer, call: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from dnn.export.onnx.rules import translate
-from dnn.export.onnx.values import Refusal, asked_by, is_traced
+from dnn.export.onnx.values import Refusal, is_traced, running
 from dnn.graph.context import context
 from dnn.graph.link import next_serial
 from dnn.graph.tape import Tape
@@ -32,7 +32,7 @@ class Recording(Tape):
         arrays = [x.data for x in inputs]
         if not is_traced(arrays, options):
             return None
-        with asked_by(__name__):
+        with running(users_code=False):
             found = translate(op, arrays, options)
         several = isinstance(found, tuple | list)
         ys = found if several else [found]

@@ -25,33 +25,24 @@ SAMPLES = 3
 FUNCTIONS: dict[str, Callable[..., Any]] = {}
 """NumPy's functions by name, for Values."""
 
-# The modules whose layers and operations order sizes only to raise a good error, or to choose
-# among equal results.
-_CHECKING = (
-    "dnn.layers.core.merging",
-    "dnn.layers.convolution.resampling",
-    "dnn.ops.numpy.contraction",
-    "dnn.ops.numpy.sorting",
-    "dnn.ops.nn.windows",
-)
 _serials = itertools.count()
 
 
-class _Asker(threading.local):
-    module: str | None = __name__
+class _Running(threading.local):
+    users_code = False
 
 
-_asker = _Asker()
+_running = _Running()
 
 
 @contextmanager
-def asked_by(module: str | None) -> Iterator[None]:
-    """Say whose code a block runs: that of one of dnn's modules, or with None a user's."""
-    outer, _asker.module = _asker.module, module
+def running(*, users_code: bool) -> Iterator[None]:
+    """Say whether a block may run a user's code, which is not trusted to compare Sizes."""
+    outer, _running.users_code = _running.users_code, users_code
     try:
         yield
     finally:
-        _asker.module = outer
+        _running.users_code = outer
 
 
 class Refusal(DNNError):
@@ -171,12 +162,10 @@ def _ordering(function: Any) -> Any:
     def compare(self: "Size", other: Any) -> Any:
         if not isinstance(other, Size | int | np.integer):
             return function(self._beside(other), other)
-        answers = set(map(function, self.samples, samples(other)))
-        if _asker.module not in _CHECKING:
-            if not self.positive or isinstance(other, Size) or other > 1:
-                refuse_open_axis("branches on")
-            answers.add(function(1, other))
-        return bool(answers.pop()) if len(answers) == 1 else refuse_open_axis("branches on")
+        if not self.positive or isinstance(other, Size) or other > 1:
+            refuse_open_axis("branches on")
+        answers = {bool(function(n, other)) for n in (1, 2)}
+        return answers.pop() if len(answers) == 1 else refuse_open_axis("branches on")
 
     return compare
 
@@ -184,9 +173,10 @@ def _ordering(function: Any) -> Any:
 class Size(OpenSize):
     """The size of an axis that is None, or a number that is computed from such sizes.
 
+    Sizes that agree in all their samples count as equal.
+
     Attributes:
         vector: The Value of shape (1,) that holds it.
-        samples: What it is at each set of input sizes. Sizes that agree in all count as equal.
         positive: Whether it is 1 or more unless an input is empty.
     """
 
@@ -230,7 +220,10 @@ class Size(OpenSize):
     def __hash__(self) -> int:
         if _asked_by_user():
             refuse_open_axis("looks something up by")
-        return hash(self.samples[0])
+        if len(set(self.samples)) == 1:
+            return hash(self.samples[0])
+        # No cache may hand one recording the Sizes of another.
+        return hash((self.samples, getattr(context.exporter, "serial", None)))
 
     def __neg__(self) -> Any:
         return 0 - self
@@ -268,7 +261,7 @@ def _is_array(x: Any) -> bool:
 
 
 def _asked_by_user() -> bool:
-    return _asker.module is None and not context.differentiating
+    return _running.users_code and not context.differentiating
 
 
 def samples(size: Any) -> tuple[Any, ...]:

@@ -6,6 +6,7 @@ from typing import Any, ClassVar
 from dnn import ops
 from dnn.core import arguments
 from dnn.core.errors import DNNShapeError
+from dnn.core.sizes import tried
 from dnn.graph import Shape, Tensor
 from dnn.layers.base.input_spec import InputSpec
 from dnn.layers.base.layer import Layer
@@ -85,7 +86,7 @@ class _Cropping(_Resampling):
 
     def _new_size(self, size: int, axis: int) -> int:
         cut = int(sum(self._by_axis(self.cropping)[axis]))
-        if size <= cut:
+        if tried(size) <= cut:
             raise DNNShapeError(
                 f"{self.label} with cropping={self.cropping} expects a size of more than {cut} on "
                 f"spatial axis {axis}, but got {size}."

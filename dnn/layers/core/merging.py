@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 from dnn import ops
 from dnn.core import arguments, hooks
 from dnn.core.errors import DNNShapeError
+from dnn.core.sizes import tried
 from dnn.graph import Shape, Tensor
 from dnn.graph.operand import Operand
 from dnn.layers.base.axes import axes_argument, sample_axes, unpadded_along, zero_padding
@@ -285,7 +286,7 @@ class Split(Layer):
     def _checked_axis(self, shape: Shape) -> int:
         axis = one_axis(self.label, self.axis, len(shape))
         size = shape[axis]
-        if size is not None and size <= self.dim:
+        if size is not None and tried(size) <= self.dim:
             raise DNNShapeError(
                 f"{self.label} expects more than dim={self.dim} entries on axis {self.axis}, "
                 f"but got shape {tuple(shape)}."

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from dnn.core import arguments
 from dnn.core.errors import DNNShapeError
+from dnn.core.sizes import tried
 from dnn.graph.operand import Shape
 from dnn.graph.tensor import Tensor, TensorLike
 from dnn.ops.numpy.shapes import moveaxis
@@ -58,7 +59,7 @@ class Window(NamedTuple):
     def output_sizes(self, sizes: tuple[Any, ...]) -> tuple[Any, ...]:
         """Return how many positions the window takes along each axis; None stays None."""
         least = self.spans if self.padding == "valid" else (1,) * len(sizes)
-        if any(n is not None and n < span for n, span in zip(sizes, least, strict=True)):
+        if any(n is not None and tried(n) < span for n, span in zip(sizes, least, strict=True)):
             raise DNNShapeError(
                 f"A window of {self.size} expects a spatial size of at least {least}, but got "
                 f'{sizes}. Use a larger input, a smaller window or padding="same".'

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from dnn.core import allowance, arguments
 from dnn.core.errors import DNNShapeError
+from dnn.core.sizes import tried
 from dnn.graph.tensor import Tensor, TensorLike
 from dnn.ops.axes import many_axes
 from dnn.ops.conversion import promote
@@ -178,7 +179,7 @@ def _contract_one_pair(
         kept = set(output).union(*[term.labels for term in rest])
         left = kept.intersection(terms[i].labels + terms[j].labels)
         options.append((math.prod(sizes[label] for label in left), terms[i], terms[j], kept, rest))
-    _, a, b, kept, rest = min(options, key=lambda option: option[0])
+    _, a, b, kept, rest = min(options, key=lambda option: tried(option[0]))
     return [
         _contract(_summed(a, kept.union(b.labels)), _summed(b, kept.union(a.labels)), kept),
         *rest,

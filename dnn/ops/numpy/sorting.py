@@ -6,6 +6,7 @@ from typing import Any
 
 from dnn.core import arguments, checks
 from dnn.core.errors import DNNShapeError
+from dnn.core.sizes import tried
 from dnn.graph.tensor import Tensor, TensorLike
 from dnn.ops.axes import Axes, many_axes
 from dnn.ops.conversion import promote, to_float, to_tensor
@@ -48,7 +49,7 @@ def top_k(x: TensorLike, k: int, sorted: bool = True, is_stable: bool = True) ->
     They always come largest first, and ties by index, which satisfies either value of each flag.
     """
     x, k = to_tensor(x), arguments.integer("ops.top_k", "k", k, 0)
-    if x.ndim == 0 or k > x.shape[-1]:
+    if x.ndim == 0 or k > tried(x.shape[-1]):
         raise DNNShapeError(f"ops.top_k needs a last axis of {k} or more, but got shape {x.shape}.")
     # Reversed twice rather than negated, which would fail for booleans and unsigned integers.
     indices = x.shape[-1] - 1 - argsort(x.detach()[..., ::-1])[..., : -k - 1 : -1]
