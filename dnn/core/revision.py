@@ -63,6 +63,13 @@ def built_in_throughout(*roots: Any) -> bool:
     return True
 
 
+def has_built_in_methods(thing: Any) -> bool:
+    """Tell whether an object is dnn's, with no method replaced on it or on its class."""
+    kind: type = type(thing)
+    replaced = (callable(getattr(kind, name, None)) for name in vars(thing))
+    return _class_is_built_in(kind) and not any(replaced)
+
+
 def _parts(thing: Any) -> list[Any] | None:
     """Return what an object refers to, or None if it is a user's own."""
     kind = type(thing)

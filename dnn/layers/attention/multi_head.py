@@ -6,10 +6,10 @@ from functools import partial
 from typing import Any
 
 from dnn import constraints, initializers, ops, regularizers
-from dnn.core import arguments, checks, hooks
+from dnn.core import arguments, hooks
 from dnn.core.errors import DNNShapeError, DNNTypeError, DNNValueError
 from dnn.core.members import overrides
-from dnn.graph import Shape, Tensor
+from dnn.graph import Shape, Tensor, checks
 from dnn.graph.operand import Operand
 from dnn.graph.symbolic import Spec
 from dnn.layers.attention.head_layout import HeadLayout
@@ -21,7 +21,7 @@ from dnn.layers.base.masks import with_masks
 from dnn.layers.core.dropout import Dropout
 from dnn.layers.core.einsum_dense import EinsumDense
 from dnn.ops.broadcasting import check_broadcast
-from dnn.ops.nn.attention import all_of, mix_heads
+from dnn.ops.nn.attention import all_of, attend, attention_scores, mix_heads, reach_of
 
 
 @hooks.refused(
@@ -186,12 +186,12 @@ class MultiHeadAttention(Layer):
         k = layout.fold(self.key_dense(key))
         v = layout.fold(self.value_dense(value))
         rate = fused_rate(self._dropout_layer, training)
-        attend = self._attention(use_causal_mask, rate)
+        reach = reach_of(use_causal_mask, self.sliding_window)
         if return_attention_scores or rate is None:
-            scores = attend.scores(q, k, masks)
+            scores = attention_scores(q, k, masks, reach)
             y = mix_heads(self._dropout_layer(scores, training=training), v)
         else:
-            y = attend.apply(q, k, v, masks)
+            y = attend(q, k, v, masks, reach, None, rate, self._dropout_layer.seed_generator)
         y = layout.unfold(y)
         y = self.output_dense(y * self.gate_dense(query) if self.use_gate else y)
         y = with_masks(y, targets)
@@ -325,7 +325,7 @@ def _not_additive(layer: Layer, mask: Any) -> Any:
     """Refuse a mask that is meant to be added to the logits, which would be read in reverse."""
     mask = ops.convert_to_tensor(mask)
     if mask.dtype.kind in "fi":
-        checks.reject(mask.data < 0, mask.data, partial(_negative_mask, layer.label))
+        checks.reject(mask < 0, mask, partial(_negative_mask, layer.label))
     return mask
 
 

@@ -6,6 +6,7 @@ from typing import Any
 from dnn import ops
 from dnn.core import arguments, hooks
 from dnn.core.errors import DNNShapeError
+from dnn.core.revision import has_built_in_methods
 from dnn.graph import Param, Shape, Tensor
 from dnn.graph.operand import Operand
 from dnn.layers.base.axes import zero_padding
@@ -13,8 +14,8 @@ from dnn.layers.base.input_spec import known_size
 from dnn.layers.base.layer import Layer, is_training
 from dnn.layers.base.masks import spread
 from dnn.layers.core.dropout import Dropout
-from dnn.ops.nn.attention import Attend, all_of, band, masked_softmax, reach_of
-from dnn.runtime import kernels
+from dnn.ops.nn.attention import all_of, attend, band, masked_softmax, reach_of
+from dnn.ops.primitive import has_kernels
 
 
 def positions_mask(layer: Layer, name: str, mask: Any, x: Tensor) -> Any:
@@ -36,9 +37,8 @@ def fused_rate(dropout: Any, training: bool | None) -> float | None:
     """Return the rate at which a kernel may stand in for a dropout layer; None if it may not."""
     if type(dropout) is not Dropout or dropout.noise_shape or dropout.activity_regularizer:
         return None
-    if not vars(dropout).keys().isdisjoint(dropout._forms.hooks):
-        return None
-    return dropout.rate if is_training(training) else 0.0
+    rate: float = dropout.rate if is_training(training) else 0.0
+    return rate if rate < 1 and has_built_in_methods(dropout) else None
 
 
 def differ(a: Sequence[int | None], b: Sequence[int | None]) -> bool:
@@ -119,10 +119,10 @@ class Attention(Layer):
         ]
         rate = fused_rate(self._dropout_layer, training)
         if rate is not None and not return_attention_scores and self._is_one_head(query, key):
-            attend = Attend(reach, 1.0, rate, self._dropout_layer.seed_generator)
             q, k, v = (ops.expand_dims(x, 2) for x in (self._scaled(query), key, value))
             masks = [ops.expand_dims(each, 1) for each in visible if each is not None]
-            return ops.squeeze(attend.apply(q, k, v, masks), 2)
+            seed = self._dropout_layer.seed_generator
+            return ops.squeeze(attend(q, k, v, masks, reach, 1.0, rate, seed), 2)
         logits = self._calculate_scores(query, key)
         visible.append(band(query.shape[-2], key.shape[-2], reach))
         scores = self._dropout_layer(masked_softmax(logits, all_of(visible)), training=training)
@@ -130,10 +130,10 @@ class Attention(Layer):
         return (y, scores) if return_attention_scores else y
 
     def _is_one_head(self, query: Tensor, key: Tensor) -> bool:
-        """Tell whether the scores are those of `Attend`, on sequences that need no broadcast."""
+        """Tell whether the scores are those of `attend`, on sequences that need no broadcast."""
         own = getattr(self._calculate_scores, "__func__", None) is Attention._calculate_scores
         paired = query.ndim == 3 and query.shape[0] == key.shape[0]
-        return own and paired and self.score_mode == "dot" and kernels.fits(query.data)
+        return own and paired and self.score_mode == "dot" and has_kernels(query)
 
     def _calculate_scores(self, query: Tensor, key: Tensor) -> Any:
         if self.score_mode == "dot":

@@ -47,13 +47,7 @@ class _Resampling(Layer):
         return (setting,) if self.rank == 1 else setting
 
 
-class _Enlarging(_Resampling):
-    """A copy needs no kernel, but as a fused layer it does not break a block."""
-
-    _casts_integers = False
-
-
-class _ZeroPadding(_Enlarging):
+class _ZeroPadding(_Resampling):
     compute_output_shape = _Resampling._output_shape
 
     def __init__(self, padding: _Margins = 1, data_format: str | None = None, **kwargs: Any):
@@ -68,10 +62,6 @@ class _ZeroPadding(_Enlarging):
         return size + int(sum(self._by_axis(self.padding)[axis]))
 
 
-def _inside(margins: Any) -> tuple[slice, ...]:
-    return slice(None), *(slice(before, -after or None) for before, after in margins)
-
-
 class _Cropping(_Resampling):
     compute_output_shape = _Resampling._output_shape
 
@@ -81,7 +71,7 @@ class _Cropping(_Resampling):
 
     def call(self, inputs: Tensor) -> Any:
         self._output_shape(inputs.shape)
-        kept = _inside(self._by_axis(self.cropping))[1:]
+        kept = [slice(before, -after or None) for before, after in self._by_axis(self.cropping)]
         return inputs[join_shape(slice(None), kept, slice(None), self.data_format)]
 
     def _new_size(self, size: int, axis: int) -> int:
@@ -94,7 +84,7 @@ class _Cropping(_Resampling):
         return size - cut
 
 
-class _UpSampling(_Enlarging):
+class _UpSampling(_Resampling):
     compute_output_shape = _Resampling._output_shape
     interpolation = "nearest"
 
@@ -107,11 +97,13 @@ class _UpSampling(_Enlarging):
         if self.interpolation != "nearest":
             sizes = split_shape(self._output_shape(inputs.shape), self.data_format)[1]
             return ops.image.resize(inputs, sizes, self.interpolation, data_format=self.data_format)
-        axes = split_shape(range(inputs.ndim), self.data_format)[1]
-        # The last axis is copied in the smallest pieces, so it goes first, while they are few.
-        for axis, factor in zip(axes[::-1], self._by_axis(self.size)[::-1], strict=True):
-            inputs = ops.repeat(inputs, factor, axis)
-        return inputs
+        # Each spatial axis is followed by one of its copies, so that a single pass makes them all.
+        factors = join_shape(None, self._by_axis(self.size), None, self.data_format)
+        pairs = list(zip(inputs.shape, factors, strict=True))
+        spaced = [n for size, factor in pairs for n in ((size, 1) if factor else (size,))]
+        full = [n for pair in pairs for n in pair if n is not None]
+        copies = ops.broadcast_to(ops.reshape(inputs, spaced), full)
+        return ops.reshape(copies, self._output_shape(inputs.shape))
 
     def _new_size(self, size: int, axis: int) -> int:
         return size * int(self._by_axis(self.size)[axis])

@@ -121,7 +121,6 @@ class EinsumDense(AffineLayer):
                 shape += [1] * (len(input_shape) - len(source) + 1)
                 self.input_spec.ndim = len(input_shape)
             self.bias = self._add_configured("bias", tuple(shape), "bias")
-        self._summed = _matrix_split(source, kernel, target, biased)
 
     def _with_fans(self, initializer: Any) -> Any:
         """Tell an initializer which axes of the kernel face the input, and which the output."""
@@ -146,11 +145,3 @@ class EinsumDense(AffineLayer):
     def call(self, inputs: Tensor, training: bool | None = None) -> Any:
         y = ops.einsum(self.equation, inputs, self.kernel)
         return self._activate(y if self.bias is None else y + self.bias)
-
-
-def _matrix_split(source: str, kernel: str, target: str, biased: str) -> int:
-    """Return how many axes are summed, if reshapes alone make this a `Dense` layer; else 0."""
-    summed = "".join(letter for letter in kernel if letter not in target)
-    lead, new = source.removesuffix(summed), kernel.removeprefix(summed)
-    plain = (source, kernel, target) == (lead + summed, summed + new, lead + new)
-    return len(summed) if plain and set(biased or new) == set(new) else 0

@@ -6,16 +6,13 @@ from typing import Any
 import numpy as np
 
 from dnn import constraints, initializers, ops, regularizers
-from dnn.core import arguments, checks
+from dnn.core import arguments
 from dnn.core.errors import DNNIndexError, DNNTypeError, DNNValueError
-from dnn.graph import Shape, Tensor
+from dnn.graph import Shape, Tensor, checks
 from dnn.graph.symbolic import Spec
 from dnn.layers.base.input_spec import InputSpec
 from dnn.layers.base.layer import Layer
 from dnn.ops.numpy.indexing import read_at
-from dnn.xumo import Array
-
-_INDEX_TYPES = frozenset(map(np.dtype, ("int32", "int64", "float32")))
 
 
 class Embedding(Layer):
@@ -28,8 +25,6 @@ class Embedding(Layer):
         weights: The first vectors, as a matrix or a list of one.
         input_length: In the first layer of a `Sequential`, stands for `Input((input_length,))`.
     """
-
-    _casts_integers = False
 
     def __init__(
         self,
@@ -89,7 +84,7 @@ class Embedding(Layer):
         return config
 
     def call(self, inputs: Tensor) -> Any:
-        return read_at(self.embeddings, key=(self._checked(inputs.data),))
+        return read_at(self.embeddings, key=(self._checked(inputs),))
 
     def _output_specs(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         specs = super()._output_specs(args, kwargs)
@@ -105,20 +100,21 @@ class Embedding(Layer):
             name="embeddings",
         )
 
-    def _checked(self, indices: Array) -> Array:
-        """Return a copy of the indices as integers."""
+    def _checked(self, indices: Tensor) -> Any:
+        """Return the indices as integers."""
         floating = indices.dtype.kind == "f"
         if floating and self.input_dim > 2 ** (np.finfo(indices.dtype).nmant + 1):
             raise DNNTypeError(
                 f"{self.label} has input_dim={self.input_dim}, and {indices.dtype} cannot hold "
                 'every index below that. Pass integers, and give `Input` dtype="int32".'
             )
-        values = indices if floating else indices.astype("int64")
+        ready = floating or (indices.dtype == np.int32 and self.input_dim < 2**31)
+        values: Any = indices if ready else indices.astype("int64")
         bad = (values < 0) | (values >= self.input_dim)
         if floating:
-            bad = bad | (values != values.round())
+            bad = bad | (values != ops.floor(values))
         checks.reject(bad, values, partial(_bad_index, self.label, self.input_dim))
-        return values.astype("int64", copy=False)
+        return values.astype("int64") if floating else values
 
 
 def _bad_index(label: str, count: int, index: float) -> DNNValueError:

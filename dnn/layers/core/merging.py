@@ -97,9 +97,6 @@ class Add(_Elementwise):
     def _merge(self, xs: list[Any], masks: list[Any]) -> Any:
         return functools.reduce(ops.add, xs)
 
-    def compute_output_shape(self, input_shape: Sequence[Shape]) -> Shape:
-        return self._merged_shape(input_shape)
-
 
 class Subtract(_Elementwise):
     """The first of two tensors minus the second."""
@@ -160,11 +157,6 @@ def _lifted(x: Tensor, rank: int) -> Any:
 
 def _lift(shape: Sequence[Any], rank: int) -> tuple[Any, ...]:
     return (*shape[:1], *(1,) * (rank - len(shape)), *shape[1:])
-
-
-def _one_type(tensors: Sequence[Tensor]) -> bool:
-    """Tell whether arrays can be combined as they are; NumPy promotes by other rules than `ops`."""
-    return all(x.dtype == tensors[0].dtype for x in tensors)
 
 
 class Concatenate(_Merge):

@@ -11,25 +11,17 @@ from dnn.graph import Shape, Tensor
 from dnn.layers.base.input_spec import InputSpec
 from dnn.layers.base.layer import Layer
 from dnn.ops.nn.windows import check_data_format, to_channels_last
-from dnn.xumo import Array
 
 
 class _View(Layer):
-    """A reshape. It needs no kernel, but as a fused layer it does not break a block."""
+    """A layer that changes only the shape."""
 
-    _casts_integers = True
-
-    _casts_integers = False
     _takes_strings = True
     _keeps_integers = True
 
     def __init__(self, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.input_spec = InputSpec(min_ndim=1)
-
-    def _view(self, x: Array, shape: Shape) -> Array:
-        self._saved = x.shape
-        return x.reshape(shape)
 
 
 class Flatten(_View):

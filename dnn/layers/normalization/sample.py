@@ -1,8 +1,7 @@
 """Layers that normalise each sample by its own statistics, which leave out its padding."""
 
-import math
-from collections.abc import Iterable, Sequence
-from typing import Any, ClassVar
+from collections.abc import Sequence
+from typing import Any
 
 from dnn import ops
 from dnn.core import arguments, hooks
@@ -10,41 +9,17 @@ from dnn.core.errors import DNNShapeError
 from dnn.graph import Shape, Tensor
 from dnn.layers.base.axes import axes_argument, sample_axes, unpadded_along, zero_padding
 from dnn.layers.base.input_spec import InputSpec, known_size
-from dnn.layers.base.layer import Layer
 from dnn.layers.base.same_shape import ShapeKeeper
 from dnn.layers.normalization.batch import Standardizer, masked_mean, masked_moments
 from dnn.ops.axes import many_axes
 from dnn.ops.conversion import widened
-from dnn.xumo import Array
 
 
-class _ByRows(Layer):
-    """A normalisation whose kernel serves when its axes are the last ones."""
-
-    _casts_integers = True
-
-    axis: int | list[int]
-    epsilon: float
-    _centered: ClassVar[bool]
-
-    def _rows(self, x: Array) -> tuple[int, ...]:
-        first = x.ndim - (1 if isinstance(self.axis, int) else len(self.axis))
-        return *x.shape[:first], math.prod(x.shape[first:])
-
-    def _vectors(self, weights: Iterable[Array]) -> list[Any]:
-        """Return gamma and beta as flat arrays, or None, from those that there are."""
-        given = iter(weights)
-        held = (getattr(self, name) is not None for name in self._weight_names)
-        return [*(next(given).reshape(-1) if has else None for has in held), None][:2]
-
-
-class LayerNormalization(Standardizer, _ByRows):
+class LayerNormalization(Standardizer):
     """gamma * (x - mean) / sqrt(variance + epsilon) + beta, with statistics over `axis`.
 
     gamma and beta have an entry for each index along `axis`, which may be several axes.
     """
-
-    _centered = True
 
     def __init__(
         self,
@@ -156,10 +131,8 @@ class GroupNormalization(Standardizer):
         return _rescaled(ops.reshape(y, shape), [axis], self)
 
 
-class RMSNormalization(ShapeKeeper, _ByRows):
+class RMSNormalization(ShapeKeeper):
     """scale * x / sqrt(mean(x ** 2) + epsilon), with a learnt scale for each index along `axis`."""
-
-    _centered = False
 
     def __init__(
         self, axis: int | Sequence[int] = -1, epsilon: float = 1e-6, **kwargs: Any

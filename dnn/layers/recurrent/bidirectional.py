@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from dnn import ops, xumo
+from dnn import ops
 from dnn.core import arguments, tree
 from dnn.core.config import Configurable
 from dnn.core.errors import DNNShapeError, DNNValueError
@@ -11,14 +11,12 @@ from dnn.graph import Shape, Tensor
 from dnn.layers.base.building import shapes_of
 from dnn.layers.base.layer import Layer
 from dnn.layers.recurrent.rnn import in_own_type
-from dnn.xumo import Array
 
-# The first argument is `ops`, or for raw arrays their module.
-_MERGES: dict[str, Callable[[Any, Any, Any], Any]] = {
-    "concat": lambda xp, a, b: xp.concatenate([a, b], -1),
-    "sum": lambda _, a, b: a + b,
-    "mul": lambda _, a, b: a * b,
-    "ave": lambda _, a, b: (a + b) / 2,
+_MERGES: dict[str, Callable[[Any, Any], Any]] = {
+    "concat": lambda a, b: ops.concatenate([a, b], -1),
+    "sum": lambda a, b: a + b,
+    "mul": lambda a, b: a * b,
+    "ave": lambda a, b: (a + b) / 2,
 }
 _SHARED = ("stateful", "return_sequences", "return_state")
 
@@ -107,18 +105,12 @@ class Bidirectional(Layer):
         self._check_merge(a.shape, b.shape)
         if self.return_sequences:
             b = ops.flip(b, 1)
-        outputs = [_MERGES[self.merge_mode](ops, a, b)] if self.merge_mode else [a, b]
+        outputs = [_MERGES[self.merge_mode](a, b)] if self.merge_mode else [a, b]
         return self._together(outputs, states)
 
     @property
     def _directions(self) -> tuple[Any, Any]:
         return self.forward_layer, self.backward_layer
-
-    def _merge_arrays(self, a: Array, b: Array) -> Array:
-        return _MERGES[self.merge_mode](xumo.get_array_module(a), a, self._in_time(b))
-
-    def _in_time(self, backward: Array) -> Array:
-        return backward[:, ::-1] if self.return_sequences else backward
 
     def _recurrent(self, name: str, layer: Any) -> Any:
         needed = ("go_backwards", "state_size", *_SHARED)

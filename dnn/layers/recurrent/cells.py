@@ -6,8 +6,9 @@ from typing import Any
 from dnn import activations, ops
 from dnn.core import arguments, hooks
 from dnn.graph import Tensor
-from dnn.layers.recurrent.projecting import Noise, ProjectingCell, forwarded
-from dnn.layers.recurrent.scan import States, Step
+from dnn.layers.recurrent.projecting import ProjectingCell, forwarded
+from dnn.ops.nn.cells import Noise
+from dnn.ops.nn.scan import Step
 
 
 def _remembering(usual: Any, shape: tuple[int], dtype: Any) -> Any:
@@ -42,13 +43,7 @@ class SimpleRNNCell(ProjectingCell):
         super().__init__(**forwarded(locals()))
 
     def _stepper(self, noise: Noise) -> Step:
-        recur = self._linear(self.recurrent_kernel, noise)
-
-        def step(x: Tensor, states: States) -> tuple[Tensor, States]:
-            h = self.activation(x + recur(states[0]))
-            return h, [h]
-
-        return step
+        return self._formulas(noise).simple()
 
 
 class GatedCell(ProjectingCell):
@@ -112,16 +107,7 @@ class LSTMCell(GatedCell):
         return shape, partial(_remembering, usual) if self.unit_forget_bias else usual
 
     def _stepper(self, noise: Noise) -> Step:
-        recur, gate = self._linear(self.recurrent_kernel, noise), self.recurrent_activation
-
-        def step(x: Tensor, states: States) -> tuple[Tensor, States]:
-            h, c = states
-            i, f, g, o = self._split(x + recur(h))
-            c = gate(f) * c + gate(i) * self.activation(g)
-            h = gate(o) * self.activation(c)
-            return h, [h, c]
-
-        return step
+        return self._formulas(noise, self.recurrent_activation).lstm()
 
 
 class GRUCell(GatedCell):
@@ -167,33 +153,7 @@ class GRUCell(GatedCell):
         return bias[0] if self.reset_after else bias
 
     def _stepper(self, noise: Noise) -> Step:
-        return self._resetting_after(noise) if self.reset_after else self._resetting_before(noise)
-
-    def _resetting_after(self, noise: Noise) -> Step:
-        recur, gate = self._linear(self.recurrent_kernel, noise), self.recurrent_activation
-        bias = None if self.bias is None else self.bias[1]
-
-        def step(x: Tensor, states: States) -> tuple[Tensor, States]:
-            (h,) = states
-            xz, xr, xc = self._split(x)
-            hz, hr, hc = self._split(recur(h) if bias is None else recur(h) + bias)
-            return self._blend(gate(xz + hz), h, xc + gate(xr + hr) * hc)
-
-        return step
-
-    def _resetting_before(self, noise: Noise) -> Step:
-        gates, candidate = ops.split(self.recurrent_kernel, [2 * self.units], -1)
-        to_gates, to_candidate = self._linear(gates, noise[:2]), self._linear(candidate, noise[-1:])
-        gate = self.recurrent_activation
-
-        def step(x: Tensor, states: States) -> tuple[Tensor, States]:
-            (h,) = states
-            xz, xr, xc = self._split(x)
-            hz, hr = self._split(to_gates(h))
-            return self._blend(gate(xz + hz), h, xc + to_candidate(gate(xr + hr) * h))
-
-        return step
-
-    def _blend(self, z: Any, h: Any, candidate: Any) -> tuple[Tensor, States]:
-        h = z * h + (1 - z) * self.activation(candidate)
-        return h, [h]
+        formulas = self._formulas(noise, self.recurrent_activation)
+        if not self.reset_after:
+            return formulas.gru_before()
+        return formulas.gru(None if self.bias is None else self.bias[1])

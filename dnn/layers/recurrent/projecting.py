@@ -1,6 +1,5 @@
 """`ProjectingCell`: what the built-in cells share."""
 
-from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
 from dnn import activations, constraints, initializers, ops, regularizers
@@ -13,11 +12,10 @@ from dnn.layers.base import building, conversion
 from dnn.layers.base.input_spec import InputSpec, known_size
 from dnn.layers.base.layer import Layer, is_training
 from dnn.layers.recurrent.protocol import as_list
-from dnn.layers.recurrent.scan import States, Step, held, scan
+from dnn.layers.recurrent.scan import held
+from dnn.ops.nn.cells import Cell, Noise, linear
+from dnn.ops.nn.scan import States, Step
 from dnn.ops.random import draws as random
-
-Noise = list[Tensor]
-"""Dropout's factors: none, one for all gates, or one for each."""
 
 
 def forwarded(local_names: dict[str, Any], *own: str) -> dict[str, Any]:
@@ -150,16 +148,9 @@ class ProjectingCell(Layer):
         return drawn.get((self, kind))
 
     def _is_plain(self) -> bool:
-        """Tell whether calling this cell at each step would do no more than `_run` does."""
+        """Tell whether calling this cell at each step would only project and take a step."""
         replaced = self._forms.pair or overrides(self, ProjectingCell, "call", "__call__")
         return not replaced and self.activity_regularizer is None
-
-    def _run(
-        self, noises: Sequence[Noise], x: Tensor, mask: Tensor | None, states: States, every: bool
-    ) -> tuple[Tensor, States]:
-        """`scan` this cell, with one product for the inputs of all steps."""
-        noise, recurrent_noise = noises
-        return scan(self._stepper(recurrent_noise), self._project(x, noise), mask, states, every)
 
     def _begin(self, x: Tensor, states: States, training: Any) -> tuple[States, Noise, Noise]:
         """Return the states, checked and cast, and the noise for the input and for the state."""
@@ -178,24 +169,12 @@ class ProjectingCell(Layer):
 
     def _project(self, x: Tensor, noise: Noise) -> Any:
         """Return the inputs' share of the gates, for one step or for (steps, batch, ...)."""
-        y = self._linear(self.kernel, noise, self._input_product)(x)
+        y = linear(self.kernel, noise, self._input_product, self._axis)(x)
         return y if self.bias is None else y + self._input_bias(self.bias)
 
-    def _linear(
-        self, kernel: Tensor, noise: Noise, product: Callable[[Tensor, Tensor], Any] | None = None
-    ) -> Callable[[Tensor], Any]:
-        """Return the function that multiplies by `noise` and then by `kernel`."""
-        product = product or self._recurrent_product
-        if len(noise) < 2:
-            return lambda x: product(x * noise[0] if noise else x, kernel)
-        gates = list(zip(noise, ops.split(kernel, len(noise), -1), strict=True))
-        return lambda x: ops.concatenate([product(x * n, part) for n, part in gates], self._axis)
-
-    def _split(self, z: Tensor) -> list[Any]:
-        """Cut `z` into gates; by `unstack`, whose backward is one copy."""
-        axis = z.ndim + self._axis
-        shape = *z.shape[:axis], z.shape[axis] // self.units, self.units, *z.shape[axis + 1 :]
-        return ops.unstack(ops.reshape(z, shape), axis=axis)
+    def _formulas(self, noise: Noise, gate: Any = None) -> Cell:
+        product = self._recurrent_product
+        return Cell(self.recurrent_kernel, noise, self.activation, gate, product, self._axis)
 
     def _stepper(self, noise: Noise) -> Step:
         """Return the function from a projected input and the states to the output and states."""

@@ -14,7 +14,9 @@ from dnn.graph import Shape, Tensor
 from dnn.graph.probing import probe
 from dnn.layers.base import building
 from dnn.layers.base.layer import Layer
-from dnn.layers.recurrent.scan import States
+from dnn.ops.nn.scan import States
+
+_TENSOR = {Tensor}
 
 
 def checked_cell(owner: Layer, name: str, cell: Any) -> Any:
@@ -52,6 +54,15 @@ def advance(
 ) -> tuple[Tensor, States]:
     """Run one step of any cell."""
     result = cell(x, states, training=training)
+    if type(result) is tuple and len(result) == 2 and type(result[0]) is Tensor:
+        y, new = result
+        # The usual answer, a flat list of tensors, needs no rearranging.
+        if (
+            type(new) is list
+            and len(new) == len(states)
+            and {*map(type, (*new, *states))} == _TENSOR
+        ):
+            return y, new.copy()
     if not (isinstance(result, (list, tuple)) and len(result) == 2 and ops.is_tensor(result[0])):
         raise DNNTypeError(
             f"The `call` of {cell.label} must return `(output, states)`, with one tensor as the "

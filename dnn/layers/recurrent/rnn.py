@@ -1,7 +1,6 @@
 """`RNN`: a cell, run over time."""
 
 import functools
-from collections.abc import Callable
 from typing import Any
 
 from dnn import ops
@@ -10,11 +9,13 @@ from dnn.core.errors import DNNShapeError, DNNValueError
 from dnn.graph import Param, Shape, Tensor
 from dnn.layers.base import conversion
 from dnn.layers.base.input_spec import InputSpec, check_shape
-from dnn.layers.base.layer import Layer
-from dnn.layers.base.masks import select
+from dnn.layers.base.layer import Layer, is_training
 from dnn.layers.recurrent import protocol
+from dnn.layers.recurrent.fused import fused_cell
 from dnn.layers.recurrent.projecting import ProjectingCell
-from dnn.layers.recurrent.scan import States, one_sequence, scan, step_mask
+from dnn.layers.recurrent.scan import one_sequence, step_mask
+from dnn.ops.nn.recurrent import recurrent
+from dnn.ops.nn.scan import States, scan
 
 
 class RNN(Layer):
@@ -103,11 +104,17 @@ class RNN(Layer):
         training: bool | None = None,
     ) -> Any:
         self._check_sizes(sequences.shape)
+        mask = step_mask(mask, sequences)
+        kind = (
+            initial_state is None
+            and self._has_no_states(training)
+            and fused_cell(self.cell, sequences)
+        )
+        if kind:
+            return in_own_type(self, self._as_one_op(kind, sequences, [], mask, [[], []])[0])
         start = self._starting_states(sequences.shape[0], initial_state)
         with one_sequence():
-            last, outputs, states = self.inner_loop(
-                sequences, start, step_mask(mask, sequences), training
-            )
+            last, outputs, states = self.inner_loop(sequences, start, mask, training)
         if self.states is not None:
             for held, state in zip(tree.flatten(self.states), tree.flatten(states), strict=True):
                 held.assign(state)
@@ -119,15 +126,19 @@ class RNN(Layer):
     ) -> tuple[Tensor, Tensor, States]:
         """Return the last output, the outputs as (batch, steps or 1, ...), and the final states."""
         cell = self.cell
+        loop = functools.partial(scan, backwards=self.go_backwards, outputs=self._outputs())
         if not (isinstance(cell, ProjectingCell) and cell._is_plain()):
             step = functools.partial(protocol.advance, cell, training=training)
-            return self._loop_in_ops(functools.partial(scan, step), mask, sequences, initial_state)
+            return loop(step, sequences, mask, initial_state)
         x = conversion.cast(sequences, cell._dtype) if cell.autocast else sequences
-        states, *noises = cell._begin(x.detach()[:, 0], initial_state, training)
-        # Copies, so that a replay for a second derivative sees the settings of this call.
-        run = functools.partial(cell._copy()._run, noises)
-        definition = functools.partial(self._copy()._loop_in_ops, run, mask)
-        return definition(x, states)
+        states, noise, recurrent_noise = cell._begin(x.detach()[:, 0], initial_state, training)
+        kind = fused_cell(cell, x)
+        if kind is None:
+            project = functools.partial(cell._project, noise=noise)
+            return loop(cell._stepper(recurrent_noise), x, mask, states, project=project)
+        results = self._as_one_op(kind, x, states, mask, [noise, recurrent_noise])
+        states = results[-len(states) :]
+        return states[0], results[0] if self.return_sequences else states[0][:, None], states
 
     def get_initial_state(self, batch_size: int | None) -> States:
         """Return the states that a sequence starts from: zeros, unless the cell says otherwise."""
@@ -158,20 +169,28 @@ class RNN(Layer):
         for held, array in [(held, held._checked(value)) for held, value in pairs]:
             held.assign(array)
 
-    def _loop_in_ops(
-        self, run: Callable[..., Any], mask: Any, sequences: Tensor, states: States
-    ) -> tuple[Tensor, Tensor, States]:
-        """`inner_loop`, given a `run` that takes the last four arguments of `scan`."""
-        x = self._in_running_order(sequences)
-        if mask is not None:
-            mask = self._in_running_order(mask)
-            # A masked step's result is dropped, but a NaN in it would still reach the gradients.
-            x = select(mask, x, ops.zeros((), x.dtype))
-        outputs, states = run(x, mask, states, self.return_sequences)
-        last = outputs[-1]
-        if self.return_sequences and mask is not None and self.zero_output_for_mask:
-            outputs = select(mask, outputs, 0)
-        return last, ops.swapaxes(outputs, 0, 1), states
+    def _has_no_states(self, training: bool | None) -> bool:
+        """Tell whether the states start at zero, and nothing but the loop itself looks at them."""
+        cell = self.cell
+        if self.stateful or self.return_state or not isinstance(cell, ProjectingCell):
+            return False
+        noisy = is_training(training) and (cell.dropout or cell.recurrent_dropout)
+        return not (
+            noisy
+            or any(
+                getattr(getattr(self, name), "__func__", None) is not method
+                for name, method in _OWN_METHODS.items()
+            )
+        )
+
+    def _as_one_op(self, kind: Any, x: Tensor, states: States, mask: Any, noises: Any) -> States:
+        cell, settings = self.cell, (*kind, self.go_backwards, self._outputs())
+        weights = cell.kernel, cell.recurrent_kernel, cell.bias
+        return recurrent(settings, x, *weights, states, mask, noises)
+
+    def _outputs(self) -> str:
+        every = "zeroed" if self.zero_output_for_mask else "every"
+        return every if self.return_sequences else "last"
 
     def _own_weights(self) -> list[Param]:
         states = set(tree.flatten(vars(self).get("states")))
@@ -222,9 +241,9 @@ class RNN(Layer):
             )
         return states
 
-    def _in_running_order(self, x: Tensor) -> Any:
-        x = ops.swapaxes(x, 0, 1)
-        return ops.flip(x, 0) if self.go_backwards else x
+
+# As they are written, so that one which is replaced on `RNN` itself is noticed too.
+_OWN_METHODS = {name: vars(RNN)[name] for name in ("inner_loop", "get_initial_state")}
 
 
 def _one_step(sequences_shape: Shape) -> Shape:

@@ -1,28 +1,29 @@
 """Scaled dot-product attention."""
 
 import functools
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
-from dnn import xumo
 from dnn.core import arguments
 from dnn.core.errors import DNNShapeError, DNNTypeError
-from dnn.core.seeds import SeedGenerator
-from dnn.graph.context import context, overriding
-from dnn.graph.node import LayerNode
+from dnn.graph.operation import Operation
 from dnn.graph.tensor import Tensor, TensorLike, wrap
+from dnn.ir.types import FLOAT32, ArrayType
 from dnn.ops.axes import Axes
 from dnn.ops.broadcasting import check_broadcast
 from dnn.ops.conversion import promote, to_tensor, widened
 from dnn.ops.nn.activations import softmax
+from dnn.ops.numpy import reductions
 from dnn.ops.numpy.creation import arange
 from dnn.ops.numpy.linear import matmul
 from dnn.ops.numpy.logic import logical_and, where
 from dnn.ops.numpy.shapes import expand_dims, reshape, transpose
-from dnn.ops.primitive import operation
-from dnn.ops.random import draws as random
+from dnn.ops.numpy.tiling import repeat
+from dnn.ops.primitive import Fused, has_kernels, operation
+from dnn.ops.random.draws import Seed, draw_key
+from dnn.ops.random.primitives import DROPOUT
 from dnn.runtime import kernels
 from dnn.runtime.kernels.types import Reach
 from dnn.xumo import Array
@@ -60,68 +61,97 @@ def dot_product_attention(
     )
     query, key, value = promote(query, key, value, floating=True)
     _check_shapes(query, key, value)
-    if bias is None and mask is None and isinstance(scale, float | None):
-        return Attend(reach_of(is_causal), scale).apply(query, key, value)
+    shape = query.shape[0], query.shape[2], query.shape[1], key.shape[1]
+    mask = None if mask is None else _checked_mask(mask, shape)
+    if bias is None and isinstance(scale, float | None) and has_kernels(key):
+        y = attend(query, key, value, [mask], reach_of(is_causal), scale)
+        return y if mask is None else _or_mean(y, value, mask, is_causal)
     logits = head_logits(query, key, scale)
     if bias is not None:
-        bias = to_tensor(bias, logits.dtype)
-        logits = logits + check_broadcast(_OWNER, "bias", bias, logits.shape)
-    return mix_heads(softmax(_masked(logits, mask, is_causal)), value)
+        logits = logits + check_broadcast(_OWNER, "bias", to_tensor(bias, logits.dtype), shape)
+    visible = all_of([mask, band(*shape[2:], reach_of(is_causal))])
+    return mix_heads(softmax(logits if visible is None else _hidden(logits, visible)), value)
 
 
-class Attend(LayerNode):
-    """dropout(softmax(q . k * scale)) . v, where a target that sees nothing gets zeros.
+def attend(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    masks: Iterable[Any],
+    reach: Reach,
+    scale: float | None = None,
+    rate: float = 0.0,
+    seed: Seed = None,
+) -> Any:
+    """Return dropout(softmax(q . k * scale)) . v, where a target that sees nothing gets zeros.
 
-    Shapes are as in `dot_product_attention`, and the inputs after `v` are masks. The kernels keep
-    no scores, so their memory does not grow with the square of the length.
+    Shapes are as in `dot_product_attention`. The kernels keep no scores, so their memory does not
+    grow with the square of the length.
 
     Args:
+        masks: Any of them may be None.
         reach: How far back and how far ahead a target sees.
-        rate: That of dropout, whose keys come from `seeds`.
+        rate: That of dropout, below 1.
     """
+    number = np.promote_types(q.dtype, FLOAT32).type
+    inputs = [wrap(number(q.shape[3] ** -0.5 if scale is None else scale))]
+    if rate:
+        shape = q.shape[0], q.shape[2], q.shape[1], k.shape[1]
+        inputs += draw_key(seed, shape), wrap(np.float64(rate))
+    inputs += [_with_four_axes(mask) for mask in masks if mask is not None]
+    return _ATTENTION(q, k, v, *inputs, reach=reach, drops=bool(rate))[0]
 
-    def __init__(
-        self,
-        reach: Reach,
-        scale: float | None = None,
-        rate: float = 0.0,
-        seeds: SeedGenerator | None = None,
-    ) -> None:
-        self.reach, self.scale, self.rate, self.seeds = reach, scale, rate, seeds
-        self._first_row = context.first_row
 
-    def apply(self, q: Tensor, k: Tensor, v: Tensor, masks: Iterable[Any] = ()) -> Any:
-        """Run the kernels if they fit, and the definition otherwise. A mask may be None."""
-        given = [mask for mask in masks if mask is not None]
-        fits = self.rate < 1 and q.size and all(kernels.fits(x.data) for x in (q, k, v))
-        return (self if fits else self.call)(q, k, v, *given)
+def attention_scores(
+    q: Tensor, k: Tensor, masks: Iterable[Any], reach: Reach, scale: Any = None
+) -> Any:
+    """Return the softmax of `attend`, of shape (batch, heads, targets, sources)."""
+    near = band(q.shape[1], k.shape[1], reach)
+    return masked_softmax(head_logits(q, k, scale), all_of([*masks, near]))
 
-    def call(self, q: Tensor, k: Tensor, v: Tensor, *masks: Tensor) -> Any:
-        scores = self.scores(q, k, masks)
-        if self.rate:
-            with overriding(first_row=self._first_row):
-                scores = random.dropout(scores, self.rate, None, self.seeds)
-        return mix_heads(scores, v)
 
-    def scores(self, q: Tensor, k: Tensor, masks: Sequence[Any]) -> Any:
-        """Return the softmax, of shape (batch, heads, targets, sources)."""
-        near = band(q.shape[1], k.shape[1], self.reach)
-        return masked_softmax(head_logits(q, k, self.scale), all_of([*masks, near]))
+def _definition(
+    q: Tensor, k: Tensor, v: Tensor, scale: Tensor, *rest: Tensor, reach: Reach, drops: bool
+) -> list[Any]:
+    """`rest` is dropout's key and rate if it `drops`, and then the masks."""
+    scores = attention_scores(q, k, rest[2 * drops :], reach, scale)
+    return [mix_heads(DROPOUT(scores, *rest[:2]) if drops else scores, v)]
 
-    def forward_node(self, q: Array, k: Array, v: Array, *masks: Array) -> Array:
-        draw = None
-        if self.rate:
-            first = random.first_index((len(q), q.shape[2], q.shape[1], k.shape[1]))
-            draw = self.rate, random.next_key(self.seeds), first
-        scale = q.shape[3] ** -0.5 if self.scale is None else self.scale
-        lifted = [mask.reshape((1,) * (4 - mask.ndim) + mask.shape) for mask in masks]
-        self._operands = q, k, v, scale, lifted, self.reach, draw
-        self._results = kernels.attention(*self._operands)
-        return self._results[0]
 
-    def backward_node(self, dy: Array) -> tuple[Array, ...]:
-        for_masks = [None] * len(self._operands[4])
-        return *kernels.attention_backward(*self._operands, *self._results, dy), *for_masks
+def _arguments(reach: Reach, drops: bool, q: Array, k: Array, v: Array, *rest: Array) -> Any:
+    """Return what the kernels of both passes take first."""
+    draw = (float(rest[2]), *rest[1].tolist()) if drops else None
+    return q, k, v, float(rest[0]), rest[1 + 2 * drops :], reach, draw
+
+
+def _forward(xp: Any, *arrays: Array, reach: Reach, drops: bool) -> Any:
+    return kernels.attention(*_arguments(reach, drops, *arrays))
+
+
+def _backward(xp: Any, *arrays: Array, reach: Reach, drops: bool) -> Any:
+    """The arrays are the inputs, both results, and the gradient of the first."""
+    return kernels.attention_backward(*_arguments(reach, drops, *arrays[:-3]), *arrays[-3:])
+
+
+def _infer(q: ArrayType, k: ArrayType, v: ArrayType, *rest: ArrayType, **options: Any) -> Any:
+    batch, targets, heads, _ = q.shape
+    return q.with_shape((batch, targets, heads, v.shape[3])), q.with_shape(
+        (batch, heads, targets, 2)
+    )
+
+
+_ATTENTION = Fused(
+    "attention",
+    _forward,
+    lambda dys, ys, xs, needs, **options: _ATTENTION_BACKWARD(*xs, *ys, dys[0], **options),
+    definition=_definition,
+    infer=_infer,
+    fits=lambda q, k, v, *rest, **options: has_kernels(k) and has_kernels(v),
+    label="dot_product_attention",
+)
+_ATTENTION_BACKWARD = Operation("attention_backward", _backward, lambda *types, **_: types[:3])
+_ATTENTION.kernel = lambda *types, **options: functools.partial(_forward, np, **options)
+_ATTENTION_BACKWARD.kernel = lambda *types, **options: functools.partial(_backward, np, **options)
 
 
 def reach_of(causal: bool, window: int | None = None) -> Reach:
@@ -147,7 +177,7 @@ def all_of(masks: Iterable[Any]) -> Any:
     return functools.reduce(logical_and, given) if given else None
 
 
-def head_logits(query: Tensor, key: Tensor, scale: float | None = None) -> Any:
+def head_logits(query: Tensor, key: Tensor, scale: Any = None) -> Any:
     """Return query . key * scale, of shape (batch, heads, targets, sources)."""
     q, k = _heads_first(query), _heads_first(key)
     (batch, heads, targets, depth), (_, groups, sources, _) = q.shape, k.shape
@@ -184,19 +214,26 @@ def _hidden(logits: Tensor, visible: TensorLike) -> Any:
     return where(visible, logits, float(np.finfo(logits.dtype).min) / 2)
 
 
-def _masked(logits: Tensor, mask: TensorLike, is_causal: bool) -> Tensor:
-    if mask is not None:
-        mask = to_tensor(mask)
-        if mask.dtype.kind != "b":
-            raise DNNTypeError(
-                f"{_OWNER} expects a `mask` of booleans, but got {mask.dtype}. Cast it to bool, "
-                "or pass numbers that are to be added to the logits as `bias`."
-            )
-        logits = _hidden(logits, check_broadcast(_OWNER, "mask", mask, logits.shape))
-    if is_causal:
-        xp = xumo.get_array_module(logits.data)
-        logits = _hidden(logits, wrap(xp.tri(*logits.shape[2:], dtype=bool)))
-    return logits
+def _with_four_axes(mask: Tensor) -> Any:
+    return mask if mask.ndim == 4 else reshape(mask, (1,) * (4 - mask.ndim) + mask.shape)
+
+
+def _or_mean(y: Tensor, value: Tensor, mask: Tensor, is_causal: bool) -> Any:
+    """Give the mean of all values to each target that sees no source."""
+    visible = all_of([_with_four_axes(mask), band(y.shape[1], value.shape[1], reach_of(is_causal))])
+    sees = transpose(reductions.any(visible, 3, True), (0, 2, 1, 3))
+    mean = reductions.mean(value, 1, True)
+    return where(sees, y, repeat(mean, y.shape[2] // value.shape[2], 2))
+
+
+def _checked_mask(mask: TensorLike, shape: tuple[int, ...]) -> Any:
+    mask = to_tensor(mask)
+    if mask.dtype.kind != "b":
+        raise DNNTypeError(
+            f"{_OWNER} expects a `mask` of booleans, but got {mask.dtype}. Cast it to bool, "
+            "or pass numbers that are to be added to the logits as `bias`."
+        )
+    return check_broadcast(_OWNER, "mask", mask, shape)
 
 
 def _check_shapes(query: Tensor, key: Tensor, value: Tensor) -> None:

@@ -44,7 +44,8 @@ def _contract(a: _Term, b: _Term, kept: Collection[_Label]) -> _Term:
     summed = [label for label in a.labels if label in b.labels and label not in kept]
     rows = [label for label in a.labels if label not in b.labels]
     columns = [label for label in b.labels if label not in a.labels]
-    stack = [batch] if batch else []
+    # Merging the axes of the batch would copy an operand in which they are apart.
+    stack = [[label] for label in batch]
     left, right = _grouped(a, *stack, rows, summed), _grouped(b, *stack, summed, columns)
     sizes = dict(zip(a.labels + b.labels, a.tensor.shape + b.tensor.shape, strict=True))
     labels = batch + rows + columns

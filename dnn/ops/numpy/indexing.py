@@ -13,8 +13,9 @@ from dnn.graph.tensor import Tensor, TensorLike, borrow, wrap
 from dnn.ir.keys import ARRAY, Flag, Key, Slice, decode, view_of
 from dnn.ir.types import ArrayType
 from dnn.ops.conversion import to_tensor
+from dnn.ops.numpy.rows import gather_rows
 from dnn.ops.numpy.shapes import ravel_or_axis
-from dnn.ops.primitive import Primitive, View, operation, sized_by_values
+from dnn.ops.primitive import Primitive, View, has_kernels, operation, sized_by_values
 from dnn.xumo import Array
 
 
@@ -97,6 +98,8 @@ def encode(key: Key) -> tuple[Key, list[Tensor], bool]:
 def read_at(x: Tensor, key: Key) -> Any:
     """Return `x[key]`, for an index that is known to be in range."""
     option, indices, is_view = encode(key)
+    if option == (ARRAY,) and indices[0].dtype.kind in "iu" and x.ndim and has_kernels(x):
+        return gather_rows(x, indices[0])
     return _SLICE(x, key=option) if is_view else _GATHER(x, *indices, key=option)
 
 

@@ -11,6 +11,7 @@ from dnn.ir.steps import Step
 from dnn.runtime.cpu.builder import Builder
 from dnn.runtime.cpu.fusion import is_fusable
 from dnn.runtime.cpu.lowering import lower
+from dnn.runtime.cpu.recurrence import pack_recurrences
 from dnn.runtime.kernels.dispatch import cpu
 
 
@@ -66,6 +67,7 @@ class Program:
 def _rewrite(flow: Dataflow) -> None:
     """Apply the passes that change rounding. None of them knows which values are kept."""
     merge_duplicates(flow)
+    pack_recurrences(flow)
     fold_epilogues(flow)
 
 

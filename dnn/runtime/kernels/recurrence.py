@@ -46,6 +46,16 @@ def recurrent(
     )
 
 
+def history_size(
+    cell: str, shape: tuple[int, ...], units: int, noises: int, recurrent_noises: int
+) -> int:
+    """The floats in a history on the CPU, given the shape of x and how many noises there are."""
+    batch, steps, features = shape
+    kept = {"simple": 1, "gru_before": 4}.get(cell, 5)
+    states = max(recurrent_noises, 2 if cell == "gru_before" else 1)
+    return batch * steps * ((kept + states) * units + max(noises, 1) * features) + 16
+
+
 def recurrent_backward(
     settings: Recurrence,
     kernel: Array,
