@@ -138,14 +138,17 @@ class ProjectingCell(Layer):
         held().pop((self, "recurrent_dropout"), None)
 
     def _factors(self, kind: str, like: Tensor) -> Any:
-        rate, count, drawn = getattr(self, kind), self.dropout_mask_count, held()
-        if rate and (self, kind) not in drawn:
+        rate, count = getattr(self, kind), self.dropout_mask_count
+        if not rate:
+            return None
+        drawn = held()
+        if (self, kind) not in drawn:
             ones = ops.ones_like(like, self.dtype)
             draws = [
                 random.dropout(ones, rate, None, self.seed_generator) for _ in range(count or 1)
             ]
             drawn[self, kind] = draws if count else draws[0]
-        return drawn.get((self, kind))
+        return drawn[self, kind]
 
     def _is_plain(self) -> bool:
         """Tell whether calling this cell at each step would only project and take a step."""

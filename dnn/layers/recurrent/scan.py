@@ -6,8 +6,10 @@ from contextlib import contextmanager
 from typing import Any
 
 from dnn import ops
-from dnn.core import tree
+from dnn.core import journal, tree
 from dnn.core.errors import DNNShapeError
+from dnn.graph.context import context
+from dnn.graph.skipping import decide
 
 
 def step_mask(mask: Any, sequences: Any) -> Any:
@@ -26,7 +28,10 @@ def step_mask(mask: Any, sequences: Any) -> Any:
 
 
 class _Sequence(threading.local):
+    """What the steps share, and the trace that takes in all of them, if there is one."""
+
     held: dict[Hashable, Any] | None = None
+    trace: Any = None
 
 
 _sequence = _Sequence()
@@ -35,13 +40,21 @@ _sequence = _Sequence()
 @contextmanager
 def one_sequence() -> Iterator[None]:
     """Let the block's steps share what they put in `held`."""
-    outer, _sequence.held = _sequence.held, {}
+    outer = _sequence.held, _sequence.trace
+    _sequence.held, _sequence.trace = {}, _current_trace()
     try:
         yield
     finally:
-        _sequence.held = outer
+        _sequence.held, _sequence.trace = outer
 
 
 def held() -> dict[Hashable, Any]:
     """Return what lasts for this thread's current sequence. Outside one, nothing lasts."""
+    if _current_trace() is not _sequence.trace and decide(lambda: _sequence.held is not None):
+        journal.disturb()  # A single step that was skipped would share nothing with the others.
     return {} if _sequence.held is None else _sequence.held
+
+
+def _current_trace() -> Any:
+    tape = context.tape()
+    return None if tape is None else tape.trace

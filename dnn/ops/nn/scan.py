@@ -31,9 +31,9 @@ def scan(
         outputs: "last", "every", or "zeroed" for every step with zeros at the masked ones.
         project: What to apply to all the inputs at once, given as (steps, batch, ...).
     """
-    x = _in_running_order(sequences, backwards)
+    x = in_running_order(sequences, backwards)
     if mask is not None:
-        mask = _in_running_order(mask, backwards)
+        mask = in_running_order(mask, backwards)
         # A masked step's result is dropped, but a NaN in it would still reach the gradients.
         x = _select(mask, x, x.dtype.type(0))
     # One `unstack` has one `stack` for its backward; a slice a step would make that quadratic.
@@ -56,7 +56,8 @@ def scan(
     return y, stacked, states
 
 
-def _in_running_order(x: Tensor, backwards: bool) -> Any:
+def in_running_order(x: Tensor, backwards: bool) -> Any:
+    """Return `x` with the steps first, in the order in which they are taken."""
     x = swapaxes(x, 0, 1)
     return flip(x, 0) if backwards else x
 
