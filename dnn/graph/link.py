@@ -99,6 +99,8 @@ class Link:
             )
 
     def _check_versions(self) -> None:
+        if getattr(self.layer_node, "outlives_writes", False):
+            return
         for weight, version in self._versions:
             if weight.version != version:
                 raise GraphError(

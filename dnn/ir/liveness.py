@@ -60,7 +60,8 @@ def _passable(steps: list[Step], makers: list[Step], alive: set[int]) -> set[Ste
     freed = {step.inputs[0] for step in steps if step.op is FREE}
     passable: set[Step] = set()
     for step in steps:
-        if not step.tracked or step.slot in freed or not written.isdisjoint(step.inputs):
+        stale = not (written.isdisjoint(step.inputs) or step.op.outlives_writes)
+        if not step.tracked or step.slot in freed or stale:
             continue
         for slot in step.inputs:
             maker = makers[slot]

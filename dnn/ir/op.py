@@ -20,6 +20,7 @@ class Op:
         kind: A "reduction" has the options `axes` and `keepdims`. A "view" only moves the
             strides of its one input.
         differentiable: Whether a gradient flows through it.
+        outlives_writes: Whether its gradient stays valid when a weight that it has read changes.
         kernel: `(*types, **options)`, which returns a function of the arrays alone that stands
             for `forward` on the CPU, with less overhead.
         updates: `(*types, **options)`, which returns how many of the first arrays that function
@@ -28,6 +29,7 @@ class Op:
 
     kind: Kind = "other"
     differentiable = False
+    outlives_writes = False
     kernel: Callable[..., Callable[..., Any]] | None = None
     updates: Callable[..., int] | None = None
 
