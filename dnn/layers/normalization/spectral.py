@@ -6,10 +6,15 @@ from dnn import initializers, ops
 from dnn.core import arguments
 from dnn.core.errors import DNNValueError
 from dnn.graph import Param, Shape, Tensor
-from dnn.graph.operation import alias
+from dnn.ir.types import same_as_first
 from dnn.layers.base.input_spec import InputSpec
 from dnn.layers.base.layer import Layer, is_training
 from dnn.layers.base.wrapper import Wrapper
+from dnn.ops.primitive import Primitive
+
+_SNAPSHOT = Primitive("snapshot", lambda xp, x: x.copy(), lambda dy, y, x: dy, infer=same_as_first)
+"""A weight's values, with a gradient that later writes to it do not make stale."""
+_SNAPSHOT.outlives_writes = True
 
 
 class SpectralNormalization(Wrapper):
@@ -48,17 +53,20 @@ class SpectralNormalization(Wrapper):
         if not (is_training(training) and self.trainable and self.layer.trainable):
             return self.layer(inputs)
         vector_u, kernel = self.normalized_weights()
-        self.vector_u.assign(vector_u.data)
-        self.kernel.assign(kernel.data)
-        setattr(self.layer, self._attribute, kernel)
+        # This is no change of a setting, but what is known of the layer's calls does not hold.
+        held, memo = vars(self.layer), self.layer._memo
+        held.update({self._attribute: kernel, "_memo": None, "_inventory": None})
         try:
-            return self.layer(inputs)
+            outputs = self.layer(inputs)
         finally:
-            setattr(self.layer, self._attribute, self.kernel)
+            held.update({self._attribute: self.kernel, "_memo": memo, "_inventory": None})
+        self.vector_u.assign(vector_u)
+        self.kernel.assign(kernel)
+        return outputs
 
     def normalized_weights(self) -> tuple[Tensor, Tensor]:
         """Return the refined singular vector, and the divided weight."""
-        kernel = _snapshot(self.kernel)
+        kernel = _SNAPSHOT(self.kernel)
         matrix = ops.reshape(kernel, (-1, kernel.shape[-1]))
         u = start = self.vector_u.detach()
         for _ in range(self.power_iterations):
@@ -68,11 +76,3 @@ class SpectralNormalization(Wrapper):
         sigma = ops.sum(image * u)
         # A weight of zeros has no direction to find.
         return ops.where(sigma > 0, u, start), kernel / ops.where(sigma > 0, sigma, 1)
-
-
-def _snapshot(weight: Param) -> Tensor:
-    """Return the weight's values, with a gradient that later writes to it do not make stale."""
-    values = alias(weight)
-    if values.link is not None:
-        values.link._versions = []
-    return values
