@@ -218,8 +218,7 @@ class Layer(WeightOwner, Configurable):
                 return self._call_symbolic(args, kwargs)
         if device is not None:
             args, kwargs = placement.move_arguments(args, kwargs, device)
-        if not self.built or self.input_spec is not None:
-            self._prepare(args, kwargs)
+        self._prepare(args, kwargs)
         return self._call_in_context(args, kwargs)
 
     def _note_new_weight(self, weight: Param) -> None:
