@@ -16,7 +16,8 @@ from dnn.graph.tensor import Tensor, wrap
 from dnn.layers import RNN, GRUCell, LSTMCell, SimpleRNNCell
 from dnn.layers.base import conversion
 from dnn.layers.base.masks import select
-from dnn.layers.recurrent import protocol, scan
+from dnn.layers.recurrent import protocol
+from dnn.ops.nn.scan import in_running_order, masked_step
 
 # The operator of each cell, and which of dnn's gates it has first, second and so on.
 _NATIVE: dict[type, tuple[str, list[int]]] = {
@@ -46,8 +47,8 @@ def with_exported_loop(layer: RNN) -> RNN:
 
 
 def _loop(layer: RNN, sequences: Tensor, states: Any, mask: Any, training: Any = None) -> Any:
-    cell, x = layer.cell, layer._in_running_order(sequences)
-    mask = None if mask is None else layer._in_running_order(mask)
+    cell, x = layer.cell, in_running_order(sequences, layer.go_backwards)
+    mask = None if mask is None else in_running_order(mask, layer.go_backwards)
     if cell.autocast:
         states = tree.map_structure(
             lambda s: conversion.cast(s, cell._dtype) if s.dtype.kind == "f" else s, states
@@ -119,7 +120,7 @@ def _scan(cell: Any, x: Tensor, states: Any, mask: Any, training: Any) -> Any:
         y, later = protocol.advance(cell, step[0], earlier, training)
         carried.append(wrap(placeholder(y.shape, y.dtype, depth)))
         if mask is not None:
-            y, later = scan._masked(step[1], y, later, carried[-1], earlier)
+            y, later = masked_step(step[1], y, later, carried[-1], earlier)
     results = [*tree.flatten(later), y]
     if [(s.shape, s.dtype) for s in results] != [(s.shape, s.dtype) for s in carried]:
         raise Refusal("has a cell whose states change their shape or type from step to step")

@@ -45,7 +45,7 @@ def scan(
         if keep is None:
             y, states = step(inputs, states)
         else:
-            y, states = _masked(keep, *step(inputs, states), y, states)
+            y, states = masked_step(keep, *step(inputs, states), y, states)
         if outputs != "last":
             ys.append(y)
     if outputs == "last":
@@ -62,9 +62,10 @@ def in_running_order(x: Tensor, backwards: bool) -> Any:
     return flip(x, 0) if backwards else x
 
 
-def _masked(
+def masked_step(
     keep: Tensor, y: Tensor, states: States, earlier_y: Any, earlier_states: States
 ) -> tuple[Tensor, States]:
+    """Return the output and the states where `keep` holds, and the earlier ones elsewhere."""
     news, olds = tree.flatten(states), tree.flatten(earlier_states)
     kept = [_select(keep, new, old) for new, old in zip(news, olds, strict=True)]
     # An output that is also a state has a value even before the first step.
@@ -73,7 +74,7 @@ def _masked(
 
 
 def _select(mask: Tensor, x: Tensor, otherwise: Any) -> Any:
-    """Take `x` where a mask of two axes, which broadcasts to its leading ones, holds."""
-    if x.ndim != 2:
+    """Take `x` where a mask, which broadcasts to its leading axes, holds."""
+    if x.ndim != mask.ndim:
         mask = reshape(mask, (mask.shape + (1,) * x.ndim)[: x.ndim])
     return where(mask, x, otherwise)
