@@ -144,13 +144,16 @@ def _pull_back(
     link: Link, dys: Sequence[Tensor | None], needs: tuple[bool, ...]
 ) -> Sequence[Tensor | None]:
     assert link.layer_node is not None
+    if context.plan_observer is not None:
+        return context.plan_observer.pull_back(link, dys, needs)  # type: ignore[no-any-return]
     if not context.debugging:
         return link.layer_node._pull_back(link, dys, needs)
     with overriding(debugging=False):  # The fault is the node's, not that of an op in its rule.
         dxs = link.layer_node._pull_back(link, dys, needs)
     given, results = ([g.data if g is not None else None for g in side] for side in (dys, dxs))
     given = [array for array in given if array is not None]
-    debugging.check(f"The backward pass of {link.label}", given, results, {})
+    what = f"The backward pass of {link.label}"
+    debugging.check(what, given, results, {}, lambda: debugging.lines_of(link))
     return dxs
 
 
@@ -160,4 +163,6 @@ def _add(grads: dict[Hashable, Tensor], key: Hashable, gradient: Tensor) -> None
         grads[key] = gradient if earlier is None else earlier + gradient
     except NonFiniteError:  # In debug mode.
         source = key[0].label if isinstance(key, tuple) else getattr(key, "path", "a leaf")
-        raise NonFiniteError(f"The sum of the gradients for {source} is not finite.") from None
+        lines = debugging.lines_of(key[0]) if isinstance(key, tuple) else ""
+        message = f"The sum of the gradients for {source} is not finite.{lines}"
+        raise NonFiniteError(message) from None

@@ -31,7 +31,7 @@ class Context(threading.local):
     """Whether a backward pass is running."""
 
     plan_observer: Any = None
-    """What notes the `origin` of each step and is given each program to `replay`, for `explain`."""
+    """The `Stopwatch` of `explain` and `profile`: it notes where ops come from, and runs plans."""
 
     training: bool | None = None
     """The `training` of the enclosing layer call."""

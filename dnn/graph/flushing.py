@@ -175,7 +175,10 @@ def _interpret(tape: "Tape", plan: Plan, alive: list[Tensor], commits: bool, fin
     for source in tape.sources:  # A result may be a view of it.
         if source._is_weight:
             vars(source)["_exposed"] = True
-    result = Interpreter(tape.arrays).run(steps, wanted)
+    if context.plan_observer is None:
+        result = Interpreter(tape.arrays).run(steps, wanted)
+    else:
+        result = context.plan_observer.interpret(tape.arrays, steps, wanted)
     values, failed = result.values, result.failed
     for x in alive:
         if x._slot in values:

@@ -34,6 +34,7 @@ class Link:
     __slots__ = (
         "__weakref__",
         "_label",
+        "_origin",
         "_serial",
         "_versions",
         "inputs",
@@ -59,6 +60,7 @@ class Link:
         self._serial = next_serial()
         self._versions: list[tuple[Any, int]] = [(x, x._version) for x in inputs if x._is_weight]
         self._label = debugging.locate(layer_node.label) if context.debugging else ""
+        self._origin = debugging.origin(layer_node)
 
     @property
     def prevs(self) -> list["Link | Tensor"]:
@@ -135,6 +137,7 @@ class RecordedLink(Link):
         index = tape.index
         self._tape, self._step, self._serial = tape, step, serial
         self.num_outputs, self._label, self._versions = len(step.types), step.op.label, []  # type: ignore[attr-defined]
+        self._origin = step.origin
         if step.slot in index.freed:
             self._forget()
             return
@@ -166,7 +169,7 @@ def record(
     """Return `outputs` as Tensors, under a new Link if a gradient may be asked of them."""
     if context.debugging and not context.dry_run:
         what = f"The forward pass of {debugging.locate(node.label)}"
-        debugging.check(what, [x.data for x in inputs], outputs, options)
+        debugging.check(what, [x.data for x in inputs], outputs, options, debugging.lines)
     if context.observer is not None:
         context.observer.ran(node, inputs, outputs)
     if context.recording:

@@ -79,6 +79,8 @@ class Operation(Op, LayerNode):
         several = isinstance(found, tuple | list)
         ys = [xp.asarray(y) for y in found] if several else [xp.asarray(found)]
         if not several and ys[0].dtype.kind != "f":
+            if context.observer is not None:
+                context.observer.ran(self, inputs, ys)
             result = wrap(ys[0])
             result._maker = self.label
             return result

@@ -57,7 +57,7 @@ class Tape:
     _index: "_Index | None" = None
 
     def __init__(self) -> None:
-        self.step: Step = cache.root() if context.plan_observer is None else Step()
+        self.step: Step = (context.plan_observer or cache).root()
         self.sources: list[Tensor] = []
         self.arrays: list[Any] = []
         self.versions: list[int] = []
@@ -136,7 +136,7 @@ class Tape:
 
     def _located(self, step: Step) -> Step:
         if context.plan_observer is not None:
-            step.origin = context.plan_observer.origin()
+            step.origin = context.plan_observer.origin(step.op)
         return step
 
     def enter(self, x: Tensor) -> int:
@@ -354,7 +354,8 @@ def tape_for(inputs: Sequence[Tensor]) -> Tape | None:
 
 def runs_op_by_op() -> bool:
     """Tell whether somebody in this thread has to see each op's values as it is called."""
-    return context.debugging or context.observer is not None
+    observed = context.observer is not None and context.plan_observer is None
+    return context.debugging or observed
 
 
 def flush(*, final: bool = False) -> None:

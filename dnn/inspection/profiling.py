@@ -1,23 +1,23 @@
 """Where the time of a training step goes."""
 
-import bisect
 import statistics
-import time
-from collections import defaultdict
-from collections.abc import Sequence
+from collections import Counter, defaultdict
 from typing import Any, NamedTuple
 
-from dnn import ops, xumo
+from dnn import ops
 from dnn.core import tree
 from dnn.data.arrays import unpack_x_y_sample_weight
-from dnn.data.staging import moved
-from dnn.graph import Link, Tensor
-from dnn.graph.backward import _reachable, backpropagate
-from dnn.graph.context import overriding
-from dnn.graph.link import next_serial
-from dnn.inspection.observing import Observer, Route, has_own_pair, labels, paths
+from dnn.graph.context import enable_grad
+from dnn.graph.gradients import gradients
+from dnn.inspection import rehearsal
+from dnn.inspection.explaining import short, title
+from dnn.inspection.observing import labels, paths
+from dnn.inspection.origins import Origin
+from dnn.inspection.stopwatch import Kernel, Stopwatch
 from dnn.inspection.tables import Table
-from dnn.runtime import kernels
+
+_NO_ARITHMETIC = ("view", "copy", "check")
+_NOT_FUSED = ("NumPy", "CuPy", "pair")
 
 
 class Timing(NamedTuple):
@@ -28,6 +28,7 @@ class Timing(NamedTuple):
         depth: How many layers lie between it and the model.
         fused: Whether its arithmetic ran on dnn's kernels: "yes", "partly" or "no"; "-" if it has
             none.
+        line: The file and line of the user's behind most of its own time; None if there is none.
     """
 
     name: str
@@ -36,6 +37,7 @@ class Timing(NamedTuple):
     forward: float
     backward: float
     fused: str
+    line: str | None
 
 
 class Profile:
@@ -44,10 +46,14 @@ class Profile:
     Attributes:
         rows: A `Timing` for each layer in the order of the calls, and one for the loss.
         forward, backward: The seconds of the whole passes.
+        update: The seconds of the metrics and the optimizer.
     """
 
-    def __init__(self, title: str, rows: list[Timing], forward: float, backward: float) -> None:
-        self._title, self.rows, self.forward, self.backward = title, rows, forward, backward
+    def __init__(
+        self, title: str, rows: list[Timing], forward: float, backward: float, update: float
+    ) -> None:
+        self._title, self.rows = title, rows
+        self.forward, self.backward, self.update = forward, backward, update
 
     def __repr__(self) -> str:
         return self._table().text()
@@ -64,128 +70,90 @@ class Profile:
                 "Backward ms": f"{row.backward * 1e3:.3f}",
                 "Share": f"{(row.forward + row.backward) / (total or 1):.0%}",
                 "Fused": row.fused,
+                "Line": short(row.line),
             }
             for row in self.rows
         ]
         footer = f"Forward {self.forward * 1e3:.3f} ms, backward {self.backward * 1e3:.3f} ms"
+        if self.update:
+            footer += f", metrics and optimizer {self.update * 1e3:.3f} ms"
         return Table(self._title, rows, ("Forward ms", "Backward ms", "Share"), [footer])
-
-
-class _Stopwatch(Observer):
-    """Charges each stretch of time, and each Link, to the route on which it came about."""
-
-    def __init__(self, device: xumo.Device) -> None:
-        self._device = device
-        self.forward: dict[Route, float] = defaultdict(float)
-        self.backward: dict[Route, float] = defaultdict(float)
-        self.fused: dict[Route, set[bool]] = defaultdict(set)
-        self._serials: list[int] = [-1]
-        self._routes: list[Route] = [()]
-        self._since = self.now()
-
-    def now(self) -> float:
-        if self._device.is_gpu:
-            self._device.xm.cuda.get_current_stream().synchronize()
-        return time.perf_counter()
-
-    def moved(self) -> None:
-        self.forward[self._routes[-1]] += self.now() - self._since
-        self._serials.append(next_serial())
-        self._routes.append(self.route)
-        self._since = time.perf_counter()
-
-    def ran(self, node: Any, inputs: Sequence[Tensor], outputs: Sequence[Any]) -> None:
-        y = outputs[0]
-        roots = [id(x.data if x.data.base is None else x.data.base) for x in inputs]
-        if id(y if y.base is None else y.base) not in roots:  # A view is no arithmetic.
-            built_in = hasattr(node, "forward_node") and not has_own_pair(node)
-            self.fused[self.route].add(built_in and kernels.fits(y))
-
-    def route_of(self, link: Link) -> Route:
-        return self._routes[bisect.bisect(self._serials, link._serial) - 1]
-
-
-class _Timed:
-    """Stands in for the node of a Link."""
-
-    def __init__(self, link: Link, watch: _Stopwatch) -> None:
-        self._node: Any = link.layer_node
-        self._watch, self._route = watch, watch.route_of(link)
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._node, name)
-
-    def _pull_back(self, *args: Any) -> Any:
-        start = self._watch.now()
-        gradients = self._node._pull_back(*args)
-        self._watch.backward[self._route] += self._watch.now() - start
-        return gradients
 
 
 def profile(model: Any, batch: Any, repeats: int) -> Profile:
     """Do `model.profile`."""
-    with model.device as device:
-        batch = moved(batch, device)
-    # The first run builds what is lazy, and fills the caches.
-    runs = [_step(model, batch) for _ in range(repeats + 1)][1:]
-    forward = _inclusive([run.forward for run in runs], model)
-    backward = _inclusive([run.backward for run in runs], model)
+    trains = unpack_x_y_sample_weight(batch)[1] is not None and model.optimizer is not None
+    frozen = model.built and not model.trainable_weights
+    step = rehearsal.train if trains and not frozen else _gradients
+    runs = rehearsal.rehearse(model, step, batch, repeats)
+    known, spent = paths(model), _medians(runs)
+    kernels = [kernel for section in runs[-1].sections for kernel in section.kernels]
+    fused = _fused(kernels, model, known)
+    totals: dict[Any, list[float]] = defaultdict(lambda: [0.0, 0.0])
+    lines: dict[Any, Counter[str]] = defaultdict(Counter)
+    for origin, seconds in spent.items():
+        keys = _keys(origin, model, known)
+        for key in keys:
+            totals[key][origin.backward] += seconds
+        if origin.line:
+            lines[keys[-1]][origin.line] += seconds  # type: ignore[assignment]
 
-    def seconds(key: Any) -> tuple[float, float]:
-        return forward[key], backward[key]
+    def row(key: Any, name: str, kind: str, depth: int, line: str | None) -> Timing:
+        line = lines[key].most_common(1)[0][0] if lines[key] else line
+        forward, backward = totals[key]
+        return Timing(name, kind, depth, forward, backward, _verdict(fused[key]), line)
 
-    fused: dict[Any, set[bool]] = defaultdict(set)
-    for route, kinds in runs[0].fused.items():
-        for key in _keys(route, model):
-            fused[key] |= kinds
-    known = paths(model)
-    called = {route[-1]: None for route in runs[0].forward if route and route[-1] in known}
+    called = [layer for layer in runs[-1].called if layer in known]
     rows = [
-        Timing(known[layer], type(layer).__name__, depth, *seconds(layer), _verdict(fused[layer]))
-        for layer, depth in _outline(model, list(called))
+        row(layer, known[layer], type(layer).__name__, depth, layer._made_at)
+        for layer, depth in _outline(model, called)
     ]
-    rows.append(Timing("loss", "all terms", 0, *seconds("loss"), _verdict(fused["loss"])))
-    count = len(tree.flatten(unpack_x_y_sample_weight(batch)[0])[0])
-    return Profile(f'Model: "{model.name}" on {device}, batch of {count}', rows, *seconds("all"))
+    rows.append(row("loss", "loss", "all terms", 0, None))
+    forward, backward = totals["all"]
+    return Profile(title(model, batch), rows, forward, backward, sum(totals["update"]))
 
 
-def _step(model: Any, batch: Any) -> _Stopwatch:
+@enable_grad
+def _gradients(model: Any, batch: Any) -> Any:
+    """The two passes, for a model that cannot take a training step on this batch."""
     x, y, sample_weight = unpack_x_y_sample_weight(batch)
-    with model.device as device:
-        watch = _Stopwatch(device)
-    with watch.watching(model, recording=True):
-        watch.moved()
-        watch.forward.clear()
-        outputs = model(x, training=True)
-        if y is None:
-            floats = [z for z in tree.flatten(outputs) if z is not None and z.dtype.kind == "f"]
-            loss = sum([*map(ops.mean, floats), *map(ops.sum, model.losses)], ops.zeros(()))
-        else:
-            loss = ops.mean(
-                model.compute_loss(x=x, y=y, y_pred=outputs, sample_weight=sample_weight)
-            )
-        watch.moved()
-        for link in _reachable([loss], -1):
-            link.layer_node = _Timed(link, watch)  # type: ignore[assignment]
-        if weights := model.trainable_weights:
-            with overriding(observer=None):
-                backpropagate([(loss, ops.ones_like(loss))], weights, free=True)
-    return watch
+    outputs = model(x, training=True)
+    if y is None:
+        floats = [z for z in tree.flatten(outputs) if z is not None and z.dtype.kind == "f"]
+        loss = sum([*map(ops.mean, floats), *map(ops.sum, model.losses)], ops.zeros(()))
+    else:
+        loss = ops.mean(model.compute_loss(x=x, y=y, y_pred=outputs, sample_weight=sample_weight))
+    weights = model.trainable_weights
+    return loss, weights and gradients([(loss, None)], weights, free=True)
 
 
-def _keys(route: Route, model: Any) -> set[Any]:
-    """Return the rows that a route counts towards."""
-    return {"all", *route} if route[:1] == (model,) else {"all", "loss"}
+def _medians(runs: list[Stopwatch]) -> dict[Origin, float]:
+    """Return the seconds by origin. Rows add these up, so that parts never exceed the whole."""
+    totals = [defaultdict(float, run.python) for run in runs]
+    for run, total in zip(runs, totals, strict=True):
+        for kernel in (kernel for section in run.sections for kernel in section.kernels):
+            for origin in kernel.payers:
+                total[origin] += kernel.seconds / len(kernel.payers)
+    origins = dict.fromkeys(origin for total in totals for origin in total)
+    return {origin: statistics.median(total[origin] for total in totals) for origin in origins}
 
 
-def _inclusive(runs: list[dict[Route, float]], model: Any) -> dict[Any, float]:
-    """Add up the routes' medians, so that the parts never exceed the whole."""
-    totals: dict[Any, float] = defaultdict(float)
-    for route in {route for run in runs for route in run}:
-        spent = statistics.median(run.get(route, 0.0) for run in runs)
-        for key in _keys(route, model):
-            totals[key] += spent
-    return totals
+def _keys(origin: Origin, model: Any, known: dict[Any, str]) -> list[Any]:
+    """Return the rows and totals that an op counts towards, the innermost last."""
+    if origin.part in ("metrics", "optimizer"):
+        return ["update"]
+    layers = dict.fromkeys(layer for layer in origin.route if layer in known or layer is model)
+    return ["all", *(layers or ["loss"])]
+
+
+def _fused(kernels: list[Kernel], model: Any, known: dict[Any, str]) -> dict[Any, set[bool]]:
+    """Tell for each row whether each of its forward kernels is dnn's own."""
+    fused: dict[Any, set[bool]] = defaultdict(set)
+    for kernel in kernels:
+        for origin in kernel.origins if kernel.kind not in _NO_ARITHMETIC else ():
+            for key in () if origin.backward else _keys(origin, model, known):
+                fused[key].add(kernel.kind not in _NOT_FUSED)
+    return fused
 
 
 def _outline(model: Any, called: list[Any]) -> list[tuple[Any, int]]:

@@ -9,7 +9,7 @@ from dnn.core.errors import DNNValueError
 from dnn.graph import Param
 from dnn.inspection.costs import Costs, measure
 from dnn.inspection.observing import Route
-from dnn.inspection.tables import Row, Table
+from dnn.inspection.tables import Row, Table, in_bytes
 from dnn.layers import InputLayer, Layer
 from dnn.layers.base.building import shapes_of, specs_from_shapes
 from dnn.layers.base.placement import device_of
@@ -56,7 +56,7 @@ def _describe(
         }
         if costs:
             seen = costs.reached(inner) and not isinstance(layer, InputLayer)
-            cells = (_flops(costs, inner), _bytes(costs.memory(inner))) if seen else "--"
+            cells = (_flops(costs, inner), in_bytes(costs.memory(inner))) if seen else "--"
             row.update(zip(_COSTS, cells, strict=True))
         if graph and not hasattr(model, "pop"):
             sources = (x for link in links for x in link.inputs)
@@ -91,13 +91,13 @@ def _footer(model: Any, costs: Costs | None) -> list[str]:
     if getattr(model.optimizer, "built", False):
         totals["Optimizer"] = model.optimizer.variables
     lines = [
-        f"{kind} params: {_count(weights):,} ({_bytes(sum(w.size * w.dtype.itemsize for w in weights))})"
+        f"{kind} params: {_count(weights):,} ({in_bytes(sum(map(_size, weights)))})"
         for kind, weights in totals.items()
     ]
     if costs:
         route = (model,)
         lines.append(f"FLOPs per sample: {_flops(costs, route)}")
-        lines.append(f"Outputs per sample: {_bytes(costs.memory(route))}")
+        lines.append(f"Outputs per sample: {in_bytes(costs.memory(route))}")
         if costs.size:
             lines.append(f"Both take each unknown size as {costs.size}.")
         if not costs.complete(route):
@@ -140,6 +140,5 @@ def _count(weights: list[Param]) -> int:
     return sum(weight.size for weight in weights)
 
 
-def _bytes(size: int) -> str:
-    power = min(max(size.bit_length() - 1, 0) // 10, 3)
-    return f"{size / 1024**power:.2f} {('B', 'KB', 'MB', 'GB')[power]}"
+def _size(weight: Param) -> int:
+    return weight.size * weight.dtype.itemsize

@@ -71,6 +71,11 @@ class Table(NamedTuple):
         )
 
 
+def in_bytes(size: int) -> str:
+    power = min(max(size.bit_length() - 1, 0) // 10, 3)
+    return f"{size / 1024**power:.2f} {('B', 'KB', 'MB', 'GB')[power]}"
+
+
 def _padded(text: str, width: int, right: bool) -> str:
     spaces = " " * (width - _length(text))
     return spaces + text if right else text + spaces

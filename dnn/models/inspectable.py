@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from dnn.core import arguments
 from dnn.core.communicator import say
+from dnn.data.arrays import unpack_x_y_sample_weight
 from dnn.models.persistent import Persistent
 from dnn.training import options
 
@@ -46,12 +47,43 @@ class Inspectable(Persistent):
 
         return summarize(self).html()
 
+    def explain(
+        self,
+        x: Any,
+        y: Any = None,
+        batch_size: int | None = None,
+        repeats: int = 5,
+        *,
+        training: bool | None = None,
+        print_fn: Callable[[str], Any] | None = None,
+    ) -> None:
+        """Print the plans of one step on the first batch, and each line that forces a flush.
+
+        A plan is listed kernel by kernel, with the layers and the lines that each comes from, its
+        median time over `repeats`, and the plan's peak memory.
+
+        Args:
+            training: Whether the step is `train_step` rather than `predict_step`. By default it
+                is, if the batch has targets and the model is compiled.
+        """
+        from dnn.inspection.explaining import explain
+
+        repeats = arguments.integer("explain", "repeats", repeats, 1)
+        data = options.read(x, y)
+        with options.closing(data):
+            batch = options.in_order(self, "explain", data, batch_size, None).first()
+        if training is None:
+            training = self.compiled and unpack_x_y_sample_weight(batch)[1] is not None
+        training = arguments.flag("explain", "training", training)
+        (print_fn or say)(explain(self, batch, training, repeats))
+
     def profile(
         self, x: Any, y: Any = None, batch_size: int | None = None, repeats: int = 5
     ) -> "Profile":
         """Time each layer's forward and backward pass on the first batch, in training mode.
 
-        The times are medians over `repeats`. Without targets, the loss is the outputs' mean.
+        The times are those of the step's plans, as medians over `repeats`. Without targets, the
+        loss is the outputs' mean.
         """
         from dnn.inspection.profiling import profile
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from dnn.core.errors import warn
+from dnn.core.errors import users_line, warn
 from dnn.core.members import is_dnns
 from dnn.graph import Param, Tensor
 from dnn.graph.context import context
@@ -17,6 +17,7 @@ _births = itertools.count(1)
 
 def note_birth(layer: Any) -> None:
     layer._birth = next(_births), not context.constructing and context.caller is None
+    layer._made_at = users_line()
 
 
 def joined_later(child: Any, parent: Any) -> bool:

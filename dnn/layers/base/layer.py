@@ -72,6 +72,7 @@ class Layer(WeightOwner, Configurable):
     _built_with: tuple[_Args, _Kwargs] | None = None
     # What `assignments` has noted.
     _birth = (0, False)
+    _made_at: str | None = None
     _assigned: frozenset[str] = frozenset()
     # Where the model that holds it was last moved; and its weights' device, as of a revision.
     _home: xumo.Device | None = None
