@@ -16,6 +16,7 @@ from dnn.graph.context import context
 from dnn.graph.tensor import gather_numbers
 from dnn.losses.alignment import align, along_samples, as_predictions, joint_mask, prepare
 from dnn.losses.options import checked_options
+from dnn.losses.skipping import skip_on_data
 from dnn.ops.conversion import to_float, to_tensor
 from dnn.ops.ranks import scaled_up, sum_over_ranks
 
@@ -56,6 +57,9 @@ class Loss(Configurable):
         raise NotImplementedError(f"{type(self).__name__} must define `call(y_true, y_pred)`.")
 
     def __call__(self, y_true: Any, y_pred: Any, sample_weight: TensorLike = None) -> Any:
+        return skip_on_data(self, Loss._score, y_true, y_pred, sample_weight)
+
+    def _score(self, y_true: Any, y_pred: Any, sample_weight: TensorLike) -> Any:
         weights = None if sample_weight is None else to_tensor(sample_weight)
         y_true, y_pred = self._convert(gather_numbers(y_true), gather_numbers(y_pred), weights)
         fn = getattr(self, "fn", None)

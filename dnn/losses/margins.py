@@ -4,13 +4,11 @@ import functools
 from typing import Any
 
 from dnn import ops
-from dnn.core import checks
 from dnn.core.errors import DNNValueError
-from dnn.graph import TensorLike
+from dnn.graph import TensorLike, checks
 from dnn.losses.alignment import align_exactly, averages_last_axis
 from dnn.losses.loss import LossFunctionWrapper, registry
 from dnn.losses.targets import align_binary
-from dnn.xumo import Device
 
 
 @registry.register()
@@ -37,8 +35,8 @@ def categorical_hinge(y_true: TensorLike, y_pred: TensorLike) -> Any:
 
 def _shortfall(name: str, y_true: TensorLike, y_pred: TensorLike) -> Any:
     y_true, y_pred = align_exactly(name, y_true, y_pred)
-    with Device.of(y_true.data):
-        checks.reject(abs(y_true.data) > 1.5, y_true.data, functools.partial(_bad_sign, name))
+    targets = y_true.detach()
+    checks.reject(abs(targets) > 1.5, targets, functools.partial(_bad_sign, name))
     signs = ops.where(ops.all((y_true == 0) | (y_true == 1)), 2 * y_true - 1, y_true)
     return ops.maximum(1 - signs * y_pred, 0)
 

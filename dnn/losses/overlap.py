@@ -15,7 +15,6 @@ from dnn.losses.targets import align_binary, only
 from dnn.ops.axes import Axes, many_axes
 from dnn.ops.nn.crossentropy import doubt_probabilities
 from dnn.ops.ranks import sum_over_ranks
-from dnn.xumo import Device
 
 
 @registry.register()
@@ -42,8 +41,7 @@ def _missed_share(name: str, y: Any, p: Any, constants: tuple[float, ...], axis:
     if mask is not None:
         mask = along_samples(name, "mask", mask, p.shape)
         y, p = ops.where(mask, y, 0), ops.where(mask, p, 0)
-    with Device.of(p.data):
-        doubt_probabilities(name, p.data, "End the model with sigmoid or softmax.")
+    doubt_probabilities(name, p, "End the model with sigmoid or softmax.")
     hits = ops.sum(y * p, axes)
     errors = alpha * ops.sum((1 - y) * p, axes) + beta * ops.sum(y * (1 - p), axes)
     if 0 in axes:

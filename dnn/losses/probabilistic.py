@@ -5,10 +5,9 @@ from typing import Any
 import numpy as np
 
 from dnn import ops
-from dnn.core import checks
 from dnn.core.dtypes import EPSILON
 from dnn.core.errors import DNNValueError
-from dnn.graph import TensorLike
+from dnn.graph import TensorLike, checks
 from dnn.losses.alignment import align_exactly, averages_last_axis, takes_labels
 from dnn.losses.loss import LossFunctionWrapper, registry
 from dnn.losses.options import checked_option, fraction
@@ -16,7 +15,6 @@ from dnn.losses.targets import align_binary, counted_labels, only
 from dnn.ops.axes import one_axis
 from dnn.ops.conversion import to_float, to_tensor
 from dnn.ops.nn.crossentropy import check_labels, doubt_probabilities, require_classes
-from dnn.xumo import Device
 
 
 @registry.register("bce", "BCE")
@@ -82,10 +80,8 @@ def categorical_generalized_cross_entropy(
     q, axis = checked_option(name, "q", q), one_axis(name, -1, y_pred.ndim)
     require_classes(name, y_pred.shape, axis)
     labels, valid = counted_labels(name, y_true, y_pred, axis)
-    with Device.of(labels.data):
-        check_labels(name, labels.data, y_pred.shape[axis])
-    with Device.of(y_pred.data):
-        doubt_probabilities(name, y_pred.data, "End the model with softmax.")
+    check_labels(name, labels, y_pred.shape[axis])
+    doubt_probabilities(name, y_pred, "End the model with softmax.")
     chosen = ops.take_along_axis(y_pred, ops.cast(labels, "int32")[..., None], -1)[..., 0]
     # The slope at 0 is infinite.
     return only(valid, (1 - ops.maximum(chosen, float(np.finfo(chosen.dtype).tiny)) ** q) / q)
@@ -95,8 +91,7 @@ def categorical_generalized_cross_entropy(
 def kl_divergence(y_true: TensorLike, y_pred: TensorLike) -> Any:
     """Return sum(y log(y / p)) over the last axis, with both clipped to 1e-7 to 1."""
     y_true, y_pred = align_binary("kl_divergence", y_true, y_pred)
-    with Device.of(y_pred.data):
-        doubt_probabilities("kl_divergence", y_pred.data, "End the model with softmax.")
+    doubt_probabilities("kl_divergence", y_pred, "End the model with softmax.")
     y_true, y_pred = ops.clip(y_true, EPSILON, 1), ops.clip(y_pred, EPSILON, 1)
     return ops.sum(y_true * ops.log(y_true / y_pred), -1)
 
@@ -106,8 +101,8 @@ def kl_divergence(y_true: TensorLike, y_pred: TensorLike) -> Any:
 def poisson(y_true: TensorLike, y_pred: TensorLike) -> Any:
     """Return the mean of p - y log(p + 1e-7) over the last axis, for counts y and rates p."""
     y_true, y_pred = align_exactly("poisson", y_true, y_pred)
-    with Device.of(y_pred.data):
-        checks.reject(y_pred.data < -EPSILON, y_pred.data, _negative_rate)
+    rates = y_pred.detach()
+    checks.reject(rates < -EPSILON, rates, _negative_rate)
     return ops.mean(y_pred - y_true * ops.log(y_pred + EPSILON), -1)
 
 

@@ -4,13 +4,11 @@ import functools
 from typing import Any
 
 from dnn import ops
-from dnn.core import checks
 from dnn.core.errors import DNNValueError
-from dnn.graph import Tensor, TensorLike
+from dnn.graph import Tensor, TensorLike, checks
 from dnn.losses.alignment import align_exactly, along_samples
 from dnn.ops.conversion import to_tensor
 from dnn.ops.nn.crossentropy import class_labels
-from dnn.xumo import Array, Device
 
 # There is room for the noisy labels that GANs are given, but not for -1 or 2.
 BINARY_RANGE = (-0.5, 1.5)
@@ -39,15 +37,15 @@ def only(valid: Any, values: Any) -> Any:
     return values
 
 
-def not_binary(targets: Array) -> Array:
+def not_binary(targets: Tensor) -> Any:
     return (targets < BINARY_RANGE[0]) | (targets > BINARY_RANGE[1])
 
 
 def align_binary(owner: str, y_true: TensorLike, y_pred: TensorLike) -> tuple[Tensor, Tensor]:
     """`align_exactly`, for targets that must be from 0 to 1."""
     y_true, y_pred = align_exactly(owner, y_true, y_pred)
-    with Device.of(y_true.data):
-        checks.reject(not_binary(y_true.data), y_true.data, functools.partial(bad_target, owner))
+    targets = y_true.detach()
+    checks.reject(not_binary(targets), targets, functools.partial(bad_target, owner))
     return y_true, y_pred
 
 

@@ -3,10 +3,9 @@
 from typing import Any
 
 from dnn import ops
-from dnn.core import checks
+from dnn.core import revision
 from dnn.core.errors import warn
-from dnn.graph import Tensor, TensorLike
-from dnn.graph.tensor import wrap
+from dnn.graph import Tensor, TensorLike, checks
 from dnn.losses.alignment import align_exactly, along_samples, takes_labels
 from dnn.losses.options import built_in, checked_option
 from dnn.losses.targets import counted_labels, not_binary
@@ -14,7 +13,6 @@ from dnn.metrics.means import MeanMetricWrapper
 from dnn.metrics.metric import registry
 from dnn.ops.conversion import to_tensor
 from dnn.ops.nn.crossentropy import check_labels, class_labels, require_classes
-from dnn.xumo import Array, Device
 
 
 def accuracy(y_true: TensorLike, y_pred: TensorLike) -> Any:
@@ -25,11 +23,8 @@ def accuracy(y_true: TensorLike, y_pred: TensorLike) -> Any:
 def binary_accuracy(y_true: TensorLike, y_pred: TensorLike, threshold: float = 0.5) -> Any:
     """Return 1 where the target is 1 and the prediction above `threshold`, or it is 0 and not."""
     y_true, y_pred = align_exactly("binary_accuracy", y_true, y_pred)
-    with Device.of(y_pred.data) as device:
-        targets = device.put(y_true.data)
-        checks.advise(not_binary(targets), _NOT_BINARY)
-        hits = targets == (y_pred.data > float(threshold))
-        return wrap(device.xm.asarray(hits, "float32"))
+    checks.advise(not_binary(y_true), _NOT_BINARY)
+    return ops.cast(y_true == (y_pred > float(threshold)), "float32")
 
 
 _NOT_BINARY = (
@@ -48,9 +43,8 @@ def categorical_accuracy(y_true: TensorLike, y_pred: TensorLike) -> Any:
 def sparse_categorical_accuracy(y_true: TensorLike, y_pred: TensorLike) -> Any:
     """Return 1 where the highest score is that of the target's class number."""
     scores = to_tensor(y_pred)
-    with Device.of(scores.data) as device:
-        labels = _checked_labels("sparse_categorical_accuracy", y_true, scores, device)
-        return wrap(device.xm.asarray(scores.data.argmax(-1) == labels, "float32"))
+    labels = _checked_labels("sparse_categorical_accuracy", y_true, scores)
+    return ops.cast(ops.argmax(scores, -1) == labels, "float32")
 
 
 def top_k_categorical_accuracy(y_true: TensorLike, y_pred: TensorLike, k: int = 5) -> Any:
@@ -72,8 +66,7 @@ def sparse_top_k_categorical_accuracy(
     if from_sorted_ids:
         ids = class_labels(name, to_tensor(y_true), y_pred.shape, y_pred.ndim - 1)
         return ops.cast(ops.any(y_pred[..., :k] == ids[..., None], -1), "float32")
-    with Device.of(y_pred.data) as device:
-        labels = _checked_labels(name, y_true, y_pred, device).astype("int32")
+    labels = _checked_labels(name, y_true, y_pred).astype("int32")
     return ops.cast(ops.in_top_k(labels, y_pred, k), "float32")
 
 
@@ -83,8 +76,8 @@ def _from_one_hot(name: str, y_true: TensorLike, y_pred: TensorLike) -> tuple[Te
     return ops.argmax(y_true, -1), y_pred
 
 
-def _checked_labels(name: str, y_true: TensorLike, scores: Tensor, device: Device) -> Array:
-    labels = device.put(counted_labels(name, y_true, scores, scores.ndim - 1)[0].data)
+def _checked_labels(name: str, y_true: TensorLike, scores: Tensor) -> Tensor:
+    labels = counted_labels(name, y_true, scores, scores.ndim - 1)[0]
     check_labels(name, labels, scores.shape[-1])
     return labels
 
@@ -98,10 +91,9 @@ class _ClassAccuracy(MeanMetricWrapper):
         fn = getattr(loss, "fn", loss)
         by_class = built_in(fn) and "categorical" in getattr(fn, "__name__", "")
         self._axis = getattr(loss, "axis", -1) if by_class else -1
+        revision.advance()
 
-    def update_state(  # type: ignore[override]
-        self, y_true: Any, y_pred: Any, sample_weight: TensorLike = None
-    ) -> None:
+    def _update_sums(self, y_true: Any, y_pred: Any, sample_weight: Tensor | None) -> None:
         if self._axis != -1 and self._axis % (rank := ops.ndim(y_pred)) != rank - 1:
             y_true = ops.moveaxis(y_true, self._axis, -1) if ops.ndim(y_true) == rank else y_true
             mask, y_pred = to_tensor(y_pred).mask, ops.moveaxis(y_pred, self._axis, -1)
@@ -109,7 +101,7 @@ class _ClassAccuracy(MeanMetricWrapper):
         self._score(y_true, y_pred, sample_weight)
 
     def _score(self, y_true: Any, y_pred: Any, sample_weight: TensorLike) -> None:
-        super().update_state(y_true, y_pred, sample_weight)
+        super()._update_sums(y_true, y_pred, sample_weight)
 
 
 class _SparseAccuracy(_ClassAccuracy):
@@ -118,8 +110,8 @@ class _SparseAccuracy(_ClassAccuracy):
     _ignore_class: int | None = None
 
     def _follow(self, loss: Any) -> None:
-        super()._follow(loss)
         self._ignore_class = getattr(loss, "ignore_class", None)
+        super()._follow(loss)
 
     def _score(self, y_true: Any, y_pred: Any, sample_weight: TensorLike) -> None:
         if self._ignore_class is not None or sample_weight is not None:

@@ -5,32 +5,57 @@ counts in part for both. With several outputs they may instead be class numbers,
 one-hot targets do: all classes together, unless `class_id` picks one.
 """
 
+import functools
 from typing import Any
 
 import numpy as np
 
+from dnn import ops
 from dnn.core import arguments
-from dnn.graph import Param, Tensor, TensorLike
+from dnn.graph import Param, Tensor
+from dnn.graph.tensor import wrap
 from dnn.losses.options import fraction, listed, optional_integer
 from dnn.metrics.batch import Batch, ratio, weighed
-from dnn.metrics.metric import Metric, registry
+from dnn.metrics.metric import BuiltInMetric, registry
+from dnn.ops.conversion import widened
 from dnn.ops.nn.crossentropy import doubt_probabilities
-from dnn.xumo import Array, Device, get_array_module
+from dnn.ops.numpy.indexing import read_at
+from dnn.ops.primitive import Primitive
+from dnn.xumo import Array
 
 _CELLS = ("true_positives", "false_positives", "true_negatives", "false_negatives")
 
 
-def add_at(size: int, places: Array, amounts: Array) -> Array:
-    """Return `size` sums of the `amounts`, each of which goes to its place."""
-    xp = get_array_module(places)
-    if xp is np:
-        return np.bincount(places.ravel(), amounts.ravel(), size)
+def _sum_by_place(xp: Any, size: int, places: Array, amounts: Array) -> Array:
+    if xp is np and places.size:
+        return np.bincount(places, amounts.ravel(), size)
     sums = xp.zeros(size)
-    xp.add.at(sums, places.ravel(), amounts.ravel())  # CuPy's `bincount` waits for the card.
+    xp.add.at(sums, places, amounts.ravel())  # CuPy's `bincount` waits for the card.
     return sums
 
 
-class Confusion(Metric):
+def _running_counts(xp: Any, ascending: Array, scores: Array, *amounts: Array) -> Array:
+    """Sum each of `amounts` over the rows that score at most each threshold, and then over all."""
+    steps, outputs = len(ascending) + 1, scores.shape[1]
+    places = ascending.searchsorted(scores)
+    if outputs > 1:
+        places = places * outputs + xp.arange(outputs)
+    places = places.ravel()
+    bins = xp.concatenate([_sum_by_place(xp, steps * outputs, places, x) for x in amounts])
+    return bins.reshape(len(amounts), steps, outputs).cumsum(1)
+
+
+_RUNNING_COUNTS = Primitive(
+    "running_counts",
+    _running_counts,
+    infer=lambda ascending, scores, *amounts: amounts[0].with_shape(
+        (len(amounts), ascending.size + 1, scores.shape[1])
+    ),
+)
+_RUNNING_COUNTS.kernel = lambda *types: functools.partial(_running_counts, np)
+
+
+class Confusion(BuiltInMetric):
     """Keeps some cells of the confusion matrix, at each threshold."""
 
     higher_is_better = True
@@ -47,21 +72,22 @@ class Confusion(Metric):
         super().__init__(dtype, name)
         self.thresholds = thresholds
         self._ascending = np.sort(thresholds)
-        self._ranks = np.searchsorted(self._ascending, thresholds)
+        # Where each threshold is among the ascending ones.
+        self._ranks: Any = slice(-1)
+        if thresholds != sorted(thresholds):
+            self._ranks = np.searchsorted(self._ascending, thresholds)
         self._cells: list[Param] = []
 
     def _build(self, *outputs: int) -> None:
         self._cells = self._add_sums((len(self.thresholds), *outputs), *self._kept)
-        vars(self).update(zip(self._kept, self._cells, strict=True))
+        for name, cell in zip(self._kept, self._cells, strict=True):
+            setattr(self, name, cell)
 
-    def update_state(
-        self, y_true: TensorLike, y_pred: TensorLike, sample_weight: TensorLike = None
-    ) -> None:
+    def _update_sums(self, y_true: Tensor, y_pred: Tensor, sample_weight: Tensor | None) -> None:
         batch = weighed(self.label, y_true, y_pred, sample_weight, labels=True)
-        with batch.device:
-            if self._ascending[-1] > 0:  # A threshold of 0 is meant for logits.
-                doubt_probabilities(self.label, batch.predictions, self._remedy)
-            self._count(self._selected(batch), 1)
+        if self._ascending[-1] > 0:  # A threshold of 0 is meant for logits.
+            doubt_probabilities(self.label, batch.predictions, self._remedy)
+        self._count(self._selected(batch), 1)
 
     def _selected(self, batch: Batch) -> Batch:
         scores, chosen = batch.predictions, self.class_id
@@ -70,9 +96,8 @@ class Confusion(Metric):
             if self.top_k > classes:
                 expected = f"at most {classes}, for predictions of shape {scores.shape}"
                 raise arguments.invalid(self, "top_k", expected, self.top_k)
-            xp = get_array_module(scores)
-            ranks = xp.argsort(xp.argsort(-scores, -1, kind="stable"), -1)
-            batch = batch._replace(predictions=xp.where(ranks < self.top_k, scores, -np.inf))
+            ranks = ops.argsort(ops.argsort(-scores, -1), -1)
+            batch = batch._replace(predictions=ops.where(ranks < self.top_k, scores, -np.inf))
         if chosen is None:
             return batch
         if scores.ndim < 2 or chosen >= classes:
@@ -82,42 +107,37 @@ class Confusion(Metric):
 
     def _count(self, batch: Batch, outputs: int) -> None:
         """Add the batch to the cells, whole or for each of its last axis's `outputs`."""
-        (targets, scores, weights), device = batch, batch.device
-        xp, steps = device.xm, len(self.thresholds) + 1
+        batch = batch.each(lambda part: part.reshape((-1, outputs)))
         # Compared in the predictions' type, in which 0.3 is not above a threshold of 0.3.
-        scores = scores.astype(np.promote_types(scores.dtype, "float32"), copy=False)
-        scores = scores.reshape(-1, outputs)
-        passed = xp.searchsorted(device.put(self._ascending.astype(scores.dtype)), scores)
-        places = passed * outputs + xp.arange(outputs)
-        weights = xp.where(xp.isnan(batch.predictions), np.nan, 1.0) * weights
-        shares = targets * weights, (1 - targets) * weights
-        bins = xp.stack([add_at(steps * outputs, places, share) for share in shares])
-        running = bins.reshape(2, steps, outputs).cumsum(1)
-        below = running.take(device.put(self._ranks), 1)
-        above = running[:, -1:] - below
-        counts = dict(zip(_CELLS, (above[0], above[1], below[1], below[0]), strict=True))
+        scores = widened(batch.predictions)
+        targets = ops.where(ops.isnan(scores), np.nan, batch.targets)
+        ascending = wrap(self._ascending.astype(scores.dtype))
+        running = _RUNNING_COUNTS(ascending, scores, batch.weigh(targets), batch.weigh(1 - targets))
         for name, cell in zip(self._kept, self._cells, strict=True):
-            cell.assign_add(counts[name].reshape(cell.shape))
+            row = int(name in ("false_positives", "true_negatives"))
+            counts = read_at(running, (row, self._ranks))
+            if name.endswith("positives"):
+                counts = read_at(running, (row, -1)) - counts
+            cell.assign_add(counts.reshape(cell.shape))
 
-    def result(self) -> Any:
-        with Device.of(self._cells[0].data):
-            return self._report(self._measure())
+    def _read_sums(self) -> Any:
+        return self._report(self._measure())
 
-    def _measure(self) -> Array:
+    def _measure(self) -> Any:
         raise NotImplementedError
 
-    def _precision(self) -> Array:
+    def _precision(self) -> Any:
         return _share(self.true_positives, self.false_positives)
 
-    def _recall(self) -> Array:
+    def _recall(self) -> Any:
         return _share(self.true_positives, self.false_negatives)
 
-    def _specificity(self) -> Array:
+    def _specificity(self) -> Any:
         return _share(self.true_negatives, self.false_positives)
 
 
-def _share(part: Param, rest: Param) -> Array:
-    return ratio(part.data, part.data + rest.data)
+def _share(part: Param, rest: Param) -> Any:
+    return ratio(part, part + rest)
 
 
 class _AtThresholds(Confusion):
@@ -133,7 +153,7 @@ class _AtThresholds(Confusion):
             super().__init__(listed(fraction, self, "thresholds", thresholds), name, dtype)
         self._build()
 
-    def _report(self, value: Array) -> Tensor:
+    def _report(self, value: Tensor) -> Tensor:
         return super()._report(value[0] if len(value) == 1 else value)
 
 
@@ -142,8 +162,8 @@ class _Count(_AtThresholds):
         super().__init__(thresholds, name, dtype or "float64")  # Exact past 16 million.
         (self.accumulator,) = self._cells
 
-    def _measure(self) -> Array:
-        return self.accumulator.data
+    def _measure(self) -> Any:
+        return self.accumulator
 
 
 @registry.register()
@@ -198,7 +218,7 @@ class Precision(_Rate):
 
     _kept = ("true_positives", "false_positives")
 
-    def _measure(self) -> Array:
+    def _measure(self) -> Any:
         return self._precision()
 
 
@@ -208,5 +228,5 @@ class Recall(_Rate):
 
     _kept = ("true_positives", "false_negatives")
 
-    def _measure(self) -> Array:
+    def _measure(self) -> Any:
         return self._recall()

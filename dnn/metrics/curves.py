@@ -7,7 +7,7 @@ import numpy as np
 from dnn import ops
 from dnn.core import allowance, arguments
 from dnn.core.dtypes import EPSILON
-from dnn.graph import TensorLike
+from dnn.graph import Tensor
 from dnn.graph.tensor import wrap
 from dnn.losses.options import fraction, listed, not_negative, optional_integer
 from dnn.metrics.batch import Batch, ratio, weighed
@@ -15,7 +15,6 @@ from dnn.metrics.confusion import Confusion
 from dnn.metrics.metric import registry
 from dnn.ops.conversion import to_tensor
 from dnn.ops.nn.crossentropy import doubt_probabilities, find_logits
-from dnn.xumo import Array, Device, get_array_module
 
 
 def _evenly_spaced(count: int) -> list[float]:
@@ -35,9 +34,9 @@ class _OperatingPoint(Confusion):
         super().__init__(_evenly_spaced(count) if count > 1 else [0.5], name, dtype)
         self._build()
 
-    def _best(self, wanted: Array, required: Array) -> Array:
+    def _best(self, wanted: Any, required: Any) -> Any:
         # The slack keeps a rate of just `value` from failing by the rounding of weighted sums.
-        return (wanted * (required >= self.value - 1e-9)).max()
+        return ops.max(wanted * (required >= self.value - 1e-9))
 
 
 @registry.register()
@@ -55,7 +54,7 @@ class SensitivityAtSpecificity(_OperatingPoint):
         self.specificity = fraction(self, "specificity", specificity)
         super().__init__(self.specificity, num_thresholds, class_id, name, dtype)
 
-    def _measure(self) -> Array:
+    def _measure(self) -> Any:
         return self._best(self._recall(), self._specificity())
 
 
@@ -74,7 +73,7 @@ class SpecificityAtSensitivity(_OperatingPoint):
         self.sensitivity = fraction(self, "sensitivity", sensitivity)
         super().__init__(self.sensitivity, num_thresholds, class_id, name, dtype)
 
-    def _measure(self) -> Array:
+    def _measure(self) -> Any:
         return self._best(self._specificity(), self._recall())
 
 
@@ -93,7 +92,7 @@ class PrecisionAtRecall(_OperatingPoint):
         self.recall = fraction(self, "recall", recall)
         super().__init__(self.recall, num_thresholds, class_id, name, dtype)
 
-    def _measure(self) -> Array:
+    def _measure(self) -> Any:
         return self._best(self._precision(), self._recall())
 
 
@@ -112,7 +111,7 @@ class RecallAtPrecision(_OperatingPoint):
         self.precision = fraction(self, "precision", precision)
         super().__init__(self.precision, num_thresholds, class_id, name, dtype)
 
-    def _measure(self) -> Array:
+    def _measure(self) -> Any:
         return self._best(self._recall(), self._precision())
 
 
@@ -172,78 +171,74 @@ class AUC(Confusion):
         elif self.num_labels:
             self._build(self.num_labels)
 
-    def update_state(
-        self, y_true: TensorLike, y_pred: TensorLike, sample_weight: TensorLike = None
-    ) -> None:
-        batch = weighed(self.label, y_true, y_pred, sample_weight, labels=True)
-        with batch.device as device:
-            targets, scores, weights = batch.columns()
-            outputs = scores.shape[1]
-            if self._from_logits:
-                find_logits(self.label, to_tensor(y_pred), True, "sigmoid", None)
-                scores = ops.sigmoid(wrap(scores)).data
-            doubt_probabilities(self.label, scores, self._remedy)
-            if self.label_weights is not None:
-                if len(self.label_weights) != outputs:
-                    expected = f"a weight for each of the {outputs} outputs"
-                    raise arguments.invalid(self, "label_weights", expected, self.label_weights)
-                if not self.multi_label:
-                    weights = weights * device.put(self.label_weights)
-            if self.multi_label:
-                if not self._cells:
-                    self._build(outputs)
-                self._check_width(self.true_positives, scores)
-            self._count(
-                Batch(targets, scores.clip(0, 1), weights), outputs if self.multi_label else 1
-            )
+    def _update_sums(self, y_true: Tensor, y_pred: Tensor, sample_weight: Tensor | None) -> None:
+        batch = weighed(self.label, y_true, y_pred, sample_weight, labels=True).columns()
+        targets, scores, weights = batch
+        outputs = scores.shape[1]
+        if self._from_logits:
+            find_logits(self.label, y_pred, True, "sigmoid", None)
+            scores = ops.sigmoid(scores)
+        doubt_probabilities(self.label, scores, self._remedy)
+        if self.label_weights is not None:
+            if len(self.label_weights) != outputs:
+                expected = f"a weight for each of the {outputs} outputs"
+                raise arguments.invalid(self, "label_weights", expected, self.label_weights)
+            if not self.multi_label:
+                weights = batch.weigh(ops.broadcast_to(self.label_weights, scores.shape))
+        if self.multi_label:
+            if not self._cells:
+                self._build(outputs)
+            self._check_width(self.true_positives, scores)
+        batch = Batch(targets, ops.clip(scores, 0, 1), weights)
+        self._count(batch, outputs if self.multi_label else 1)
 
-    def result(self) -> Any:
-        return super().result() if self._cells else self._report(np.zeros(()))
+    def _read_sums(self) -> Any:
+        return super()._read_sums() if self._cells else self._report(wrap(np.zeros(())))
 
     def interpolate_pr_auc(self) -> Any:
         """Return the area under the precision-recall curve, whatever `curve` is."""
-        with Device.of(self.true_positives.data):
-            return self._report(self._total(self._precision_recall_strips()))
+        return self._report(self._total(self._precision_recall_strips()))
 
-    def _measure(self) -> Array:
+    def _measure(self) -> Any:
         if (self.curve, self.summation_method) == ("PR", "interpolation"):
             return self._total(self._precision_recall_strips())
         x, y = self._points()
-        xp = get_array_module(x)
         if self.summation_method == "interpolation":
             heights = (y[:-1] + y[1:]) / 2
         else:
-            bound = xp.minimum if self.summation_method == "minoring" else xp.maximum
+            bound = ops.minimum if self.summation_method == "minoring" else ops.maximum
             heights = bound(y[:-1], y[1:])
         return self._total((x[:-1] - x[1:]) * heights)
 
-    def _points(self) -> tuple[Array, Array]:
+    def _points(self) -> tuple[Any, Any]:
         if self.curve == "PR":
             return self._recall(), self._precision()
-        tp, fp, tn, fn = (cell.data for cell in self._cells)
+        tp, fp, tn, fn = self._cells
         if self.curve == "ROC":
             return ratio(fp, fp + tn), self._recall()
         odds = ratio(tp + fn, tn + fp)
-        recall_gain = (1 - odds * ratio(fn, tp)).clip(0, None) * (tp != 0)
+        recall_gain = ops.maximum(1 - odds * ratio(fn, tp), 0) * (tp != 0)
         return recall_gain, 1 - odds * ratio(fp, tp)
 
-    def _precision_recall_strips(self) -> Array:
+    def _precision_recall_strips(self) -> Any:
         """Integrate precision exactly, with tp linear in tp + fp between two thresholds.
 
         Precision itself is not linear there (Davis and Goadrich, 2006).
         """
-        tp, fp, _, fn = (cell.data for cell in self._cells)
-        xp, positives = get_array_module(tp), tp + fp
+        tp, fp, _, fn = self._cells
+        positives = tp + fp
         gained = tp[:-1] - tp[1:]
         slope = ratio(gained, positives[:-1] - positives[1:])
         intercept = tp[1:] - slope * positives[1:]
         growth = ratio(positives[:-1], positives[1:])
-        areas = slope * (gained + intercept * xp.log(xp.where(growth > 0, growth, 1)))
+        areas = slope * (gained + intercept * ops.log(ops.where(growth > 0, growth, 1)))
         return ratio(areas, tp[1:] + fn[1:])
 
-    def _total(self, strips: Array) -> Array:
-        areas = strips.sum(0)
-        if not self.multi_label or self.label_weights is None:
-            return areas.mean()
-        weights = Device.of(areas).put(self.label_weights)
-        return ratio((areas * weights).sum(), weights.sum())
+    def _total(self, strips: Any) -> Any:
+        areas = ops.sum(strips, 0)
+        if not self.multi_label:
+            return areas
+        if self.label_weights is None:
+            return ops.mean(areas)
+        weights = to_tensor(self.label_weights)
+        return ratio(ops.sum(areas * weights), ops.sum(weights))

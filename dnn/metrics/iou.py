@@ -7,21 +7,21 @@ from typing import Any
 import numpy as np
 
 from dnn import ops
-from dnn.core import arguments, checks
+from dnn.core import arguments
 from dnn.core.errors import DNNShapeError, DNNValueError
-from dnn.graph import Tensor, TensorLike
+from dnn.graph import Tensor, checks
+from dnn.graph.tensor import wrap
 from dnn.losses.options import listed, optional_integer
 from dnn.metrics.batch import Batch, ratio, weighed
-from dnn.metrics.confusion import add_at
-from dnn.metrics.metric import Metric, registry
+from dnn.metrics.metric import BuiltInMetric, registry
 from dnn.ops.axes import one_axis
-from dnn.ops.conversion import to_tensor
+from dnn.ops.conversion import widened
 from dnn.ops.nn.crossentropy import check_labels, class_labels, doubt_probabilities
-from dnn.xumo import Device
+from dnn.ops.numpy.indexing import add_at
 
 
 @registry.register()
-class IoU(Metric):
+class IoU(BuiltInMetric):
     """The mean of tp / (tp + fp + fn) over those of `target_class_ids` that occur.
 
     Args:
@@ -60,10 +60,7 @@ class IoU(Metric):
         self.sparse_y_pred = arguments.flag(self, "sparse_y_pred", sparse_y_pred)
         self.axis = arguments.integer(self, "axis", axis)
 
-    def update_state(
-        self, y_true: TensorLike, y_pred: TensorLike, sample_weight: TensorLike = None
-    ) -> None:
-        y_true, y_pred = to_tensor(y_true), to_tensor(y_pred)
+    def _update_sums(self, y_true: Tensor, y_pred: Tensor, sample_weight: Tensor | None) -> None:
         if self.sparse_y_true and not self.sparse_y_pred:
             axis = one_axis(self.label, self.axis, y_pred.ndim)
             y_true = class_labels(self.label, y_true, y_pred.shape, axis)
@@ -88,28 +85,29 @@ class IoU(Metric):
         return labels
 
     def _count(self, batch: Batch) -> None:
-        (rows, columns, weights), classes = batch, self.num_classes
-        with batch.device as device:
-            xp = device.xm
-            if self.ignore_class is not None:
-                counted = rows != self.ignore_class
-                rows, columns = xp.where(counted, rows, 0), xp.where(counted, columns, 0)
-                weights = weights * counted
-            check_labels(self.label, rows, classes)
-            strange = columns != columns.round().clip(0, classes - 1)
-            checks.reject(strange, columns, functools.partial(_bad_prediction, self.label, classes))
-            # On a GPU those checks come later, and until then the places must exist.
-            places = xp.nan_to_num(rows * classes + columns).clip(0, classes**2 - 1).astype("int64")
-            counts = add_at(classes**2, places, weights * xp.ones_like(rows))
-            self.total_cm.assign_add(counts.reshape(classes, classes))
+        rows, columns, classes = batch.targets, widened(batch.predictions), self.num_classes
+        amounts = ops.broadcast_to(wrap(np.ones(())), rows.shape)
+        if self.ignore_class is not None:
+            counted = rows != self.ignore_class
+            rows, columns = ops.where(counted, rows, 0), ops.where(counted, columns, 0)
+            amounts = counted.astype("float64")
+        check_labels(self.label, rows, classes)
+        strange = columns != ops.clip(ops.floor(columns), 0, classes - 1)
+        checks.reject(strange, columns, functools.partial(_bad_prediction, self.label, classes))
+        # On a GPU those checks come later, and until then the places must exist.
+        places = rows * classes + columns
+        places = ops.where((places >= 0) & (places < classes**2), places, 0).astype("int64")
+        counts = add_at(ops.ravel(batch.weigh(amounts)), (ops.ravel(places),), (classes**2,))
+        self.total_cm.assign_add(counts.reshape((classes, classes)))
 
-    def result(self) -> Any:
-        matrix = self.total_cm.data
-        with Device.of(matrix) as device:
-            wanted = device.put(np.array(self.target_class_ids))
-            shared = matrix.diagonal().take(wanted)
-            union = (matrix.sum(0) + matrix.sum(1)).take(wanted) - shared
-            return self._report(ratio(ratio(shared, union).sum(), (union > 0).sum()))
+    def _read_sums(self) -> Any:
+        matrix = self.total_cm
+        shared = ops.ravel(matrix)[:: self.num_classes + 1]
+        union = ops.sum(matrix, 0) + ops.sum(matrix, 1) - shared
+        # How often each class is listed.
+        wanted = wrap(np.bincount(self.target_class_ids, None, self.num_classes).astype("float64"))
+        scores = ops.where(wanted != 0, ratio(shared, union) * wanted, 0)
+        return self._report(ratio(ops.sum(scores), ops.sum((union > 0) * wanted)))
 
 
 def _bad_prediction(owner: str, classes: int, value: float) -> DNNValueError:
@@ -133,15 +131,12 @@ class BinaryIoU(IoU):
         super().__init__(2, target_class_ids, name, dtype)
         self.threshold = arguments.number(self, "threshold", threshold)
 
-    def update_state(
-        self, y_true: TensorLike, y_pred: TensorLike, sample_weight: TensorLike = None
-    ) -> None:
+    def _update_sums(self, y_true: Tensor, y_pred: Tensor, sample_weight: Tensor | None) -> None:
         batch = weighed(self.label, y_true, y_pred, sample_weight)
-        with batch.device:
-            if 0 < self.threshold < 1:
-                remedy = "End the model with sigmoid, or give the metric threshold=0."
-                doubt_probabilities(self.label, batch.predictions, remedy)
-            classes = (batch.predictions >= self.threshold).astype("float32")
+        if 0 < self.threshold < 1:
+            remedy = "End the model with sigmoid, or give the metric threshold=0."
+            doubt_probabilities(self.label, batch.predictions, remedy)
+        classes = (batch.predictions >= self.threshold).astype("float32")
         self._count(batch._replace(predictions=classes))
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from dnn import losses, ops, xumo
+from dnn import losses, ops
 from dnn.core import arguments, tree
 from dnn.core.errors import DNNValueError
 from dnn.graph import Tensor, TensorLike
@@ -11,29 +11,41 @@ from dnn.graph.context import context
 from dnn.graph.tensor import gather_numbers
 from dnn.losses.alignment import align, along_samples, joint_mask, prepare
 from dnn.losses.options import built_in, checked_options
-from dnn.metrics.metric import Metric, registry
+from dnn.losses.skipping import skip_without_gradient
+from dnn.metrics.metric import BuiltInMetric, as_weights, registry
 from dnn.ops.conversion import to_tensor
 
 
-class _Reduction(Metric):
+class _Reduction(BuiltInMetric):
     """A metric of values, rather than of targets and predictions."""
 
+    def update_state(  # type: ignore[override]
+        self, values: TensorLike, sample_weight: TensorLike = None
+    ) -> None:
+        """Count the values into the variables."""
+        batch = to_tensor(values), as_weights(sample_weight)
+        skip_without_gradient(self, type(self)._add_values, *batch)
+
+    def _add_values(self, values: Tensor, sample_weight: Tensor | None) -> None:
+        raise NotImplementedError
+
     def _weigh(self, values: Tensor, sample_weight: TensorLike, y_pred: Any) -> tuple[Any, ...]:
-        """Return the weighted values, their weights or None, and whether any may be masked."""
+        """Return the weighted values and their weights or None in float64, and the mask or None."""
         if not values.ndim and sample_weight is not None:
             values = ops.broadcast_to(values, to_tensor(sample_weight).shape)
         mask = joint_mask(self.label, values, y_pred if values.ndim else None)
-        if sample_weight is None and mask is None:
-            return values.data, None, False
-        weights = to_tensor(1.0 if sample_weight is None else sample_weight, "float64")
-        weights = along_samples(self.label, "`sample_weight`", weights, values.shape)
-        weighted = values.detach() * weights
+        weighted, weights = values.detach().astype("float64"), None
+        if sample_weight is not None:
+            weights = to_tensor(sample_weight, "float64").detach()
+            weights = along_samples(self.label, "`sample_weight`", weights, values.shape)
+            weighted = weighted * weights
         if mask is not None:
-            weighted, weights = ops.where(mask, weighted, 0), ops.where(mask, weights, 0)
-        return weighted.data, weights.data, mask is not None
+            weighted = ops.where(mask, weighted, 0)
+            weights = mask.astype("float64") if weights is None else ops.where(mask, weights, 0)
+        return weighted, weights, mask
 
     def _follow(self, loss: Any) -> None:
-        if type(self).update_state in (Sum.update_state, Mean.update_state):
+        if type(self).update_state is _Reduction.update_state:
             raise DNNValueError(
                 f"{self.label} takes values, not targets and predictions, so `compile` cannot "
                 "use it. Give a function of (y_true, y_pred), or update it in `train_step`."
@@ -48,12 +60,10 @@ class Sum(_Reduction):
         super().__init__(dtype, name)
         (self.total,) = self._add_sums((), "total")
 
-    def update_state(self, values: TensorLike, sample_weight: TensorLike = None) -> None:
-        array = self._weigh(to_tensor(values), sample_weight, None)[0]
-        with xumo.Device.of(array):
-            self.total.assign_add(array.sum(dtype="float64"))
+    def _add_values(self, values: Tensor, sample_weight: Tensor | None) -> None:
+        self.total.assign_add(_total(self._weigh(values, sample_weight, None)[0]))
 
-    def result(self) -> Any:
+    def _read_sums(self) -> Any:
         return ops.cast(self.total.detach(), self._dtype)
 
 
@@ -65,10 +75,10 @@ class Mean(_Reduction):
         super().__init__(dtype, name)
         self.total, self.count = self._add_sums((), "total", "count")
 
-    def update_state(self, values: TensorLike, sample_weight: TensorLike = None) -> None:
-        self._add(to_tensor(values), sample_weight, None)
+    def _add_values(self, values: Tensor, sample_weight: Tensor | None) -> None:
+        self._add(values, sample_weight, None)
 
-    def result(self) -> Any:
+    def _read_sums(self) -> Any:
         return ops.cast(ops.divide_no_nan(self.total, self.count), self._dtype)
 
     def _add_batch_mean(self, mean: Tensor, samples: int) -> None:
@@ -80,12 +90,11 @@ class Mean(_Reduction):
             return
         if not values.ndim and sample_weight is None and context.shard is not None:
             sample_weight = context.shard.share  # The ranks' values together count once.
-        array, weights, masked = self._weigh(values, sample_weight, y_pred)
+        weighted, weights, mask = self._weigh(values, sample_weight, y_pred)
         # With a mask each position counts once, or a batch's weight would depend on its padding.
-        each = array.size // len(array) if array.ndim and not masked else 1
-        with xumo.Device.of(array):
-            count = array.size if weights is None else weights.sum()
-            self._accumulate(array.sum(dtype="float64") / each, count / each)
+        each = weighted.size // len(weighted) if weighted.ndim and mask is None else 1
+        total, count = _total(weighted), weighted.size if weights is None else _total(weights)
+        self._accumulate(*((total, count) if each == 1 else (total / each, count / each)))
 
     def _accumulate(self, total: Any, count: Any) -> None:
         self.total.assign_add(total)
@@ -112,18 +121,25 @@ class MeanMetricWrapper(Mean):
     def update_state(  # type: ignore[override]
         self, y_true: Any, y_pred: Any, sample_weight: TensorLike = None
     ) -> None:
-        y_true, y_pred = gather_numbers(y_true), gather_numbers(y_pred)
+        """Count a batch into the variables."""
+        batch = gather_numbers(y_true), gather_numbers(y_pred), as_weights(sample_weight)
+        skip_without_gradient(self, type(self)._update_sums, *batch)
+
+    def _update_sums(self, y_true: Any, y_pred: Any, sample_weight: Tensor | None) -> None:
         if not isinstance(y_pred, tree.CONTAINERS):
             as_given = getattr(self._fn, "takes_labels", False) or isinstance(self._fn, losses.Loss)
             y_true, y_pred = to_tensor(y_true), to_tensor(y_pred)
             if not as_given:
-                weights = None if sample_weight is None else to_tensor(sample_weight)
-                floats, y_pred = align(y_true, y_pred, weights)
+                floats, y_pred = align(y_true, y_pred, sample_weight)
                 # Integer labels stay integers, since the function may index with them.
                 y_true = floats if y_true.dtype.kind == "f" else y_true.reshape(floats.shape)
             y_true, y_pred = prepare(self._fn, y_true, y_pred, by_sample=True)
         values = to_tensor(self._fn(y_true, y_pred, **self._fn_kwargs))
         self._add(values, sample_weight, None if hasattr(self._fn, "applies_mask") else y_pred)
+
+
+def _total(values: Tensor) -> Any:
+    return ops.sum(values) if values.ndim else values
 
 
 def _direction(fn: Any) -> bool | None:

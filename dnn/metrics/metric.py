@@ -12,10 +12,11 @@ from dnn.core.errors import DNNShapeError, DNNValueError
 from dnn.core.members import Default, members
 from dnn.core.names import Name
 from dnn.core.registry import Registry
-from dnn.graph import Param, Tensor, replacement
-from dnn.graph.tensor import wrap
+from dnn.graph import Param, Tensor, TensorLike, replacement
+from dnn.graph.skipping import skip
 from dnn.losses.loss import registry as loss_registry
-from dnn.xumo import Array
+from dnn.losses.skipping import skip_without_gradient
+from dnn.ops.conversion import to_tensor
 
 registry = Registry("metric", fallback=loss_registry)
 
@@ -98,8 +99,8 @@ class Metric(Configurable):
     def reset_state(self) -> None:
         """Set all variables to zero, as before each epoch. Override it if they start elsewhere."""
         for variable in self.variables:
-            with xumo.Device.of(variable.data) as device:
-                variable._adopt(device.xm.zeros_like(variable.data))
+            with xumo.Device.of(variable) as device:
+                variable._adopt(device.xm.zeros(variable.shape, variable.dtype), exposed=False)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         self.update_state(*args, **kwargs)
@@ -136,23 +137,50 @@ class Metric(Configurable):
         # float32 would stop counting at 16 million samples.
         return [self.add_variable(shape, dtype="float64", name=name) for name in names]
 
-    def _check_width(self, sums: Param, predictions: Array) -> None:
+    def _check_width(self, sums: Param, predictions: Tensor) -> None:
         if sums.shape[-1] != predictions.shape[-1]:
             raise DNNShapeError(
                 f"{self.label} counts {sums.shape[-1]} outputs, but got predictions of shape "
                 f"{predictions.shape}."
             )
 
-    def _report(self, value: Array) -> Tensor:
-        """Return a ratio of the sums as the result. Call it with their device current."""
-        dtype = self._dtype if self._dtype.kind == "f" else FLOATX
-        return wrap(xumo.get_array_module(value).array(value, dtype=dtype))
+    def _report(self, value: Tensor) -> Tensor:
+        """Return a ratio of the sums as the result, which later updates leave as it is."""
+        return to_tensor(value.detach(), self._dtype if self._dtype.kind == "f" else FLOATX)
 
     def _follow(self, loss: Any) -> None:
         """Hear from `compile` which loss, if any, scores the same output."""
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} name={self.name}>"
+
+
+class BuiltInMetric(Metric):
+    """A metric that updates and reads its sums in ops alone, so that both can be skipped."""
+
+    def update_state(
+        self, y_true: TensorLike, y_pred: TensorLike, sample_weight: TensorLike = None
+    ) -> None:
+        """Count a batch into the variables."""
+        batch = to_tensor(y_true), to_tensor(y_pred), as_weights(sample_weight)
+        skip_without_gradient(self, type(self)._update_sums, *batch)
+
+    def result(self) -> Any:
+        """Return the value over all batches since `reset_state`."""
+        return skip(self, type(self)._read_sums)
+
+    def _update_sums(self, y_true: Any, y_pred: Any, sample_weight: Tensor | None) -> None:
+        raise NotImplementedError
+
+    def _read_sums(self) -> Any:
+        raise NotImplementedError
+
+
+def as_weights(sample_weight: TensorLike) -> Tensor | None:
+    """Return sample weights as a Tensor, in which Python's numbers keep all their digits."""
+    if sample_weight is None or isinstance(sample_weight, Tensor):
+        return sample_weight
+    return to_tensor(sample_weight, "float64")
 
 
 def get(identifier: Any) -> Any:

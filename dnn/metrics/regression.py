@@ -5,16 +5,15 @@ from typing import Any
 import numpy as np
 
 from dnn import losses, ops
-from dnn.core import arguments, checks
+from dnn.core import arguments
 from dnn.core.dtypes import EPSILON
 from dnn.core.errors import DNNShapeError
-from dnn.graph import Param, TensorLike
+from dnn.graph import Param, Tensor, TensorLike, checks
 from dnn.losses.alignment import align_exactly
 from dnn.metrics.batch import ratio, weighed
 from dnn.metrics.means import MeanMetricWrapper
-from dnn.metrics.metric import Metric, registry
+from dnn.metrics.metric import BuiltInMetric, registry
 from dnn.ops.axes import one_axis
-from dnn.xumo import Array, Device, get_array_module
 
 
 def pearson_correlation(y_true: TensorLike, y_pred: TensorLike, axis: int = -1) -> Any:
@@ -88,12 +87,12 @@ class RootMeanSquaredError(MeanMetricWrapper):
     def __init__(self, name: str = "root_mean_squared_error", dtype: Any = None) -> None:
         super().__init__(_squared_errors, name, dtype)
 
-    def result(self) -> Any:
-        return ops.sqrt(super().result())
+    def _read_sums(self) -> Any:
+        return ops.sqrt(super()._read_sums())
 
 
 @registry.register()
-class R2Score(Metric):
+class R2Score(BuiltInMetric):
     """1 - sum((y - p) ** 2) / sum((y - mean(y)) ** 2), for each output.
 
     An output whose targets are constant scores 1 if it is exact, and otherwise 0.
@@ -121,43 +120,40 @@ class R2Score(Metric):
         (self.num_samples,) = self._add_sums((), "num_samples")
         self._sums: list[Param] = []
 
-    def update_state(
-        self, y_true: TensorLike, y_pred: TensorLike, sample_weight: TensorLike = None
-    ) -> None:
-        batch = weighed(self.label, y_true, y_pred, sample_weight)
-        with batch.device as device:
-            y, p, weights = batch.columns()
-            weights = weights * device.xm.ones_like(y)
-            if not self._sums:
-                self._sums = self._add_sums(y.shape[1:], "squared_sum", "sum", "residual", "count")
-                self.squared_sum, self.sum, self.total_mse, self.count = self._sums
-            self._check_width(self.count, p)
-            for sums, terms in zip(self._sums, (y * y, y, (y - p) ** 2, 1), strict=True):
-                sums.assign_add((terms * weights).sum(0))
-            self.num_samples.assign_add((weights != 0).any(1).sum())
+    def _update_sums(self, y_true: Tensor, y_pred: Tensor, sample_weight: Tensor | None) -> None:
+        batch = weighed(self.label, y_true, y_pred, sample_weight).columns()
+        y, p, weights = batch
+        if not self._sums:
+            self._sums = self._add_sums(y.shape[1:], "squared_sum", "sum", "residual", "count")
+            self.squared_sum, self.sum, self.total_mse, self.count = self._sums
+        self._check_width(self.count, p)
+        for sums, terms in zip(self._sums[:3], (y * y, y, ops.square(y - p)), strict=True):
+            sums.assign_add(ops.sum(batch.weigh(terms), 0))
+        self.count.assign_add(len(y) if weights is None else ops.sum(weights, 0))
+        self.num_samples.assign_add(
+            len(y) if weights is None else ops.sum(ops.any(weights != 0, 1))
+        )
 
-    def result(self) -> Any:
-        with Device.of(self.num_samples.data) as device:
-            if not self._sums:
-                return self._report(device.xm.zeros(()))
-            squares, total, residual, count = (sums.data for sums in self._sums)
-            spread = squares - total * ratio(total, count)
-            spread = spread * (spread > 1e-14 * squares)  # Less is only the rounding of the sums.
-            scores = device.xm.where(spread == 0, residual == 0, 1 - ratio(residual, spread))
-            scores = scores * (count != 0)
-            if self.class_aggregation == "uniform_average":
-                scores = scores.mean()
-            elif self.class_aggregation:
-                weights = spread + (spread.sum() == 0)
-                scores = (scores * weights).sum() / weights.sum()
-            return self._report(self._adjusted(scores) if self.num_regressors else scores)
+    def _read_sums(self) -> Any:
+        if not self._sums:
+            return self._report(self.num_samples * 0)
+        squares, total, residual, count = self._sums
+        spread = squares - total * ratio(total, count)
+        spread = spread * (spread > 1e-14 * squares)  # Less is only the rounding of the sums.
+        scores = ops.where(spread == 0, residual == 0, 1 - ratio(residual, spread)) * (count != 0)
+        if self.class_aggregation == "uniform_average":
+            scores = ops.mean(scores)
+        elif self.class_aggregation:
+            weights = spread + (ops.sum(spread) == 0)
+            scores = ops.sum(scores * weights) / ops.sum(weights)
+        return self._report(self._adjusted(scores) if self.num_regressors else scores)
 
-    def _adjusted(self, scores: Array) -> Array:
-        samples = self.num_samples.data
+    def _adjusted(self, scores: Tensor) -> Any:
+        samples = self.num_samples
         freedom = samples - self.num_regressors - 1
         checks.advise(
             (freedom <= 0) & (samples > 0),
             f"{self.label} is not adjusted until it has seen {self.num_regressors + 2} samples.",
         )
         adjusted = 1 - (1 - scores) * ratio(samples - 1, freedom)
-        return get_array_module(samples).where(freedom > 0, adjusted, scores)
+        return ops.where(freedom > 0, adjusted, scores)

@@ -5,7 +5,6 @@ from typing import Any
 
 from dnn import ops, optimizers, xumo
 from dnn.callbacks.callback import Logs, plain_logs
-from dnn.core import names
 from dnn.core.errors import DNNValueError
 from dnn.core.members import overrides
 from dnn.data.arrays import unpack_x_y_sample_weight
@@ -15,7 +14,7 @@ from dnn.layers.base.owner import collect_losses
 from dnn.layers.base.placement import device_of
 from dnn.metrics import Metric
 from dnn.training import steps
-from dnn.training.compiled import Compiled, reporting_order
+from dnn.training.compiled import Compiled, reporting_order, results_of
 
 
 class Compilable(Layer):
@@ -101,8 +100,11 @@ class Compilable(Layer):
 
     def compute_metrics(self, x: Any, y: Any, y_pred: Any, sample_weight: Any = None) -> Logs:
         """Count a batch in the compiled metrics, and return the results of all metrics."""
-        if compiled := self._require_compiled("compute_metrics").metrics:
-            compiled.update_state(y, y_pred, sample_weight)
+        compiled = self._require_compiled("compute_metrics")
+        if compiled.loss.names and not self._take_census().own_results:
+            return compiled.group(self.metrics).count(y, y_pred, sample_weight)
+        if compiled.metrics:
+            compiled.metrics.update_state(y, y_pred, sample_weight)
         return self.get_metrics_result() if self._take_census().own_results else self._results()
 
     @property
@@ -135,15 +137,9 @@ class Compilable(Layer):
             metric.reset_state()
 
     def _results(self) -> Logs:
-        results: Logs = {}
-        for metric in self.metrics:
-            result = metric.result()
-            if isinstance(result, dict):
-                results |= result
-            else:
-                name = metric.name
-                results[names.unused(name, set(results), {}) if name in results else name] = result
-        return results
+        if self._compiled is None:
+            return results_of(self.metrics)
+        return self._compiled.group(self.metrics).results()
 
     def _metrics_by_key(self) -> dict[str, Metric]:
         """Return the metric behind each key of the logs."""

@@ -6,14 +6,16 @@ from typing import Any
 from dnn import losses, metrics, ops
 from dnn.core import arguments, tree
 from dnn.core.errors import DNNValueError
+from dnn.core.revision import Tracked
 from dnn.graph import Tensor
 from dnn.losses.loss import LossFunctionWrapper
+from dnn.losses.skipping import skip_on_data
 from dnn.training.outputs import output_names, per_output
 
 Triple = tuple[Any, Any, Any]
 
 
-class CompiledLoss:
+class CompiledLoss(Tracked):
     """The weighted sum of each output's loss."""
 
     def __init__(self, loss: Any, loss_weights: Any, declared: Sequence[str] | None) -> None:
@@ -64,9 +66,12 @@ class CompiledLoss:
 
     def __call__(self, y: Any, y_pred: Any, sample_weight: Any) -> list[Tensor]:
         """Return each output's term of the total loss."""
-        terms: list[Tensor] = []
         if self._losses is None:
-            return terms
+            return []
+        return skip_on_data(self, CompiledLoss._terms, y, y_pred, sample_weight)
+
+    def _terms(self, y: Any, y_pred: Any, sample_weight: Any) -> list[Tensor]:
+        terms: list[Tensor] = []
         triples = self.triples(y, y_pred, sample_weight)
         for name, loss, factor, (target, output, weights) in zip(
             self.names, self.losses, self._factors, triples, strict=True

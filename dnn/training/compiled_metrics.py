@@ -6,11 +6,13 @@ from functools import partial
 from typing import Any
 
 from dnn import metrics
-from dnn.core import names, tree
+from dnn.core import names, revision, tree
 from dnn.core.errors import DNNValueError
 from dnn.graph import Tensor
 from dnn.graph.context import context
+from dnn.graph.skipping import skip
 from dnn.graph.transfer import relocate
+from dnn.losses.skipping import skip_without_gradient
 from dnn.training.compiled_loss import CompiledLoss, Triple
 from dnn.training.outputs import per_output
 from dnn.xumo import Device
@@ -20,6 +22,9 @@ _ACCURACY = ("accuracy", "acc")
 
 class CompiledMetrics(metrics.Metric):
     """The metrics given to `compile`, as one metric whose result is a dict."""
+
+    # The loss only says which output is which, and so a user's own loss keeps no metric slow.
+    _unrelated = metrics.Metric._unrelated | {"_loss"}
 
     def __init__(self, plain: Any, weighted: Any, loss: CompiledLoss) -> None:
         super().__init__(name="compile_metrics")
@@ -32,9 +37,16 @@ class CompiledMetrics(metrics.Metric):
         return [metric for metric, _, _ in (self._entries or {}).values()]
 
     def update_state(self, y_true: Any, y_pred: Any, sample_weight: Any = None) -> None:
+        skip_without_gradient(self, CompiledMetrics._update, y_true, y_pred, sample_weight)
+
+    def result(self) -> dict[str, Any]:
+        return skip(self, CompiledMetrics._results)
+
+    def _update(self, y_true: Any, y_pred: Any, sample_weight: Any) -> None:
         triples = self._loss.triples(y_true, y_pred, sample_weight)
         if self._entries is None:
             self._entries = self._match(triples)
+            revision.advance()
         shard = context.shard
         for metric, position, weighted in self._entries.values():
             target, output, weights = triples[position]
@@ -47,7 +59,7 @@ class CompiledMetrics(metrics.Metric):
             else:
                 update(target, output)
 
-    def result(self) -> dict[str, Any]:
+    def _results(self) -> dict[str, Any]:
         results: dict[str, Any] = {}
         entries, outputs = self._entries or {}, self._loss.names
         for key, (metric, position, _) in entries.items():

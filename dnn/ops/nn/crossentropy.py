@@ -2,68 +2,65 @@
 
 import functools
 import math
+from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
-from dnn.core import checks
 from dnn.core.dtypes import EPSILON
 from dnn.core.errors import DNNIndexError, DNNShapeError, DNNValueError, warn
-from dnn.graph.node import LayerNode
+from dnn.graph import checks
 from dnn.graph.shortcut import shortcut
-from dnn.graph.tensor import Tensor, TensorLike, wrap
+from dnn.graph.tensor import Tensor, TensorLike
 from dnn.ops.axes import one_axis
-from dnn.ops.conversion import to_float, to_tensor
+from dnn.ops.conversion import to_float, to_tensor, widened
 from dnn.ops.nn.activations import log_softmax, softplus
 from dnn.ops.numpy import reductions
 from dnn.ops.numpy.arithmetic import clip, log
 from dnn.ops.numpy.indexing import take_along_axis
+from dnn.ops.numpy.rounding import floor
 from dnn.ops.numpy.shapes import moveaxis, squeeze
-from dnn.ops.primitive import operation
+from dnn.ops.primitive import Fused, operation
 from dnn.runtime import kernels
-from dnn.xumo import Array
+from dnn.runtime.kernels.dispatch import cpu
 
 
-class _FromLogits(LayerNode):
-    """A loss whose kernel gives its slope along with its value."""
+def _from_logits(name: str, definition: Callable[..., Any], *, by_row: bool) -> Fused:
+    """Return the op of a kernel of (logits, target) that gives the loss along with its slope."""
+    kernel = getattr(kernels, name)
 
-    slope: Array
+    def rule(dys: Any, ys: Any, xs: Any, needs: Any) -> list[Tensor]:
+        return [ys[1] * (dys[0].reshape((*dys[0].shape, 1)) if by_row else dys[0])]
 
-    def score(self, logits: Tensor, target: Tensor) -> TensorLike:
-        if kernels.fits(logits.data) and not target.requires_grad:
-            return self(logits, target)
-        return self.call(logits, target)
-
-
-class _SoftmaxCrossEntropy(_FromLogits):
-    def call(self, logits: Tensor, target: Tensor) -> TensorLike:
-        return _negative_log_likelihood(log_softmax(logits), target)
-
-    def forward_node(self, logits: Array, target: Array) -> Array:
-        rows = (math.prod(logits.shape[:-1]), logits.shape[-1])
-        target = target.reshape(rows if target.ndim == logits.ndim else rows[:1])
-        losses, slope = kernels.softmax_cross_entropy(logits.reshape(rows), target)
-        self.slope = slope.reshape(logits.shape)
-        return losses.reshape(logits.shape[:-1])
-
-    def backward_node(self, dy: Array) -> tuple[Array, None]:
-        return self.slope * dy[..., None], None
+    op = Fused(
+        name,
+        lambda xp, logits, target: kernel(logits, target),
+        rule,
+        definition=definition,
+        infer=lambda logits, _: (logits.with_shape(logits.shape[:1]) if by_row else logits, logits),
+        fits=lambda logits, target: not target.requires_grad,
+        label="cross-entropy",
+    )
+    op.kernel = lambda *types: getattr(cpu, name)
+    return op
 
 
-class _SigmoidCrossEntropy(_FromLogits):
-    def call(self, logits: Tensor, target: Tensor) -> TensorLike:
-        return target * softplus(-logits) + (1 - target) * softplus(logits)
+_SOFTMAX_LOSS = _from_logits(
+    "softmax_cross_entropy",
+    lambda logits, target: [_negative_log_likelihood(log_softmax(logits), target)],
+    by_row=True,
+)
+_SIGMOID_LOSS = _from_logits(
+    "sigmoid_cross_entropy",
+    lambda logits, target: [target * softplus(-logits) + (1 - target) * softplus(logits)],
+    by_row=False,
+)
 
-    def forward_node(self, logits: Array, target: Array) -> Array:
-        losses, self.slope = kernels.sigmoid_cross_entropy(logits, target)
-        return losses
 
-    def backward_node(self, dy: Array) -> tuple[Array, None]:
-        return self.slope * dy, None
-
-
-_SOFTMAX_LOSS = _SoftmaxCrossEntropy()
-_SIGMOID_LOSS = _SigmoidCrossEntropy()
+def _softmax_loss(logits: Tensor, target: Tensor) -> Any:
+    if logits.ndim == 2:
+        return _SOFTMAX_LOSS(logits, target)[0]
+    rows = math.prod(logits.shape[:-1]), logits.shape[-1]
+    target = target.reshape(rows if target.ndim == logits.ndim else rows[:1])
+    return _SOFTMAX_LOSS(logits.reshape(rows), target)[0].reshape(logits.shape[:-1])
 
 
 @operation
@@ -76,7 +73,7 @@ def binary_crossentropy(
     logits = find_logits("binary_crossentropy", output, from_logits, "sigmoid", None)
     if logits is None:
         return _binary_of_probabilities(output, target)
-    loss = _SIGMOID_LOSS.score(logits, target)
+    loss = _SIGMOID_LOSS(logits, target)[0]
     return loss if from_logits else shortcut(loss, _binary_of_probabilities, output, target)
 
 
@@ -104,9 +101,9 @@ def sparse_categorical_crossentropy(
     name, output = "sparse_categorical_crossentropy", to_float(output)
     axis = one_axis(name, axis, output.ndim)
     labels = class_labels(name, to_tensor(target), output.shape, axis)
-    check_labels(name, labels.data, output.shape[axis])
+    check_labels(name, labels, output.shape[axis])
     if labels.dtype.kind != "i" or labels.dtype.itemsize < 4:
-        labels = wrap(labels.data.astype("int32"))
+        labels = labels.detach().astype("int32")
     return _categorical(name, labels, output, from_logits, axis)
 
 
@@ -124,21 +121,14 @@ def class_labels(owner: str, labels: Tensor, shape: tuple[int, ...], axis: int) 
     )
 
 
-def surely_within(values: Array, low: float, high: float) -> bool:
-    """Tell whether a host array is in range, at the least cost; for others the answer is no."""
-    if type(values) is not np.ndarray or not values.size:
-        return False
-    # For a batch of labels, `min` and `max` take several times as long.
-    return bool(low <= values.item(values.argmin()) and values.item(values.argmax()) <= high)
-
-
-def check_labels(owner: str, labels: Array, classes: int) -> None:
+def check_labels(owner: str, labels: Tensor, classes: int) -> None:
     """Raise unless every label is a whole number that names one of the `classes`."""
-    if labels.dtype.kind in "iu" and surely_within(labels, 0, classes - 1):
-        return
-    bad = (labels < 0) | (labels >= classes)
     if labels.dtype.kind == "f":
-        bad = bad | (labels != labels.round())
+        labels = widened(labels.detach())
+        bad = (labels < 0) | (labels >= classes) | (labels != floor(labels))
+    else:
+        labels = labels if labels.dtype.itemsize >= 4 else labels.astype("int32")
+        bad = (labels < 0) | (labels >= classes)
     checks.reject(bad, labels, functools.partial(_bad_label, owner, classes))
 
 
@@ -159,10 +149,10 @@ def require_classes(owner: str, shape: tuple[int, ...], axis: int) -> None:
         )
 
 
-def doubt_probabilities(owner: str, predictions: Array, remedy: str) -> None:
+def doubt_probabilities(owner: str, predictions: Tensor, remedy: str) -> None:
     """Warn if `predictions` cannot be probabilities."""
     checks.advise(
-        abs(predictions - 0.5) > 0.5001,
+        abs(predictions.detach() - 0.5) > 0.5001,
         f"{owner} expects probabilities, but got predictions outside 0 to 1. {remedy}",
     )
 
@@ -192,7 +182,7 @@ def _categorical(name: str, target: Tensor, output: Tensor, from_logits: bool, a
     logits = find_logits(name, output, from_logits, "softmax", axis)
     if logits is None:
         return _categorical_of_probabilities(output, target, axis)
-    loss = _SOFTMAX_LOSS.score(moveaxis(logits, axis, -1), target)
+    loss = _softmax_loss(moveaxis(logits, axis, -1), target)
     return (
         loss if from_logits else shortcut(loss, _categorical_of_probabilities, output, target, axis)
     )
@@ -235,5 +225,5 @@ def find_logits(
     if origin and origin[:2] == (activation, axis):
         return origin[2]
     remedy = f"End the model with {activation}, or use the loss with from_logits=True."
-    doubt_probabilities(name, output.data, remedy)
+    doubt_probabilities(name, output, remedy)
     return None
