@@ -81,6 +81,7 @@ RULES: dict[str, Callable[..., Any]] = {
     "reshape": shapes.reshape,
     "slice": lambda x, key: indexing.get_item(x, decode(key)),
     "gather": lambda x, *indices, key: indexing.get_item(x, decode(key, indices)),
+    "gather_rows": lambda x, rows: indexing.take(x, rows, 0),
     "place": lambda x, key, shape: _add_at(x, decode(key), shape),
     "scatter_add": lambda x, *indices, key, shape: _add_at(x, decode(key, indices), shape),
     "slice_update": lambda x, updates, key: indexing.scattered(x, key, updates, "none"),

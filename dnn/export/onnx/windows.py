@@ -15,7 +15,7 @@ from dnn.export.onnx.values import emit, integers, is_traced, refuse_open_axis
 from dnn.graph.tensor import wrap
 from dnn.ops import image
 from dnn.ops.conversion import to_tensor
-from dnn.ops.nn import convolution
+from dnn.ops.nn import convolution, pooling
 from dnn.ops.nn.windows import Window, check_margins, from_channels_last, pads, transposed
 
 
@@ -61,9 +61,21 @@ def _conv(
         "ops.conv", inputs, kernel, strides, padding, data_format, dilation_rate
     )
     weights = shapes.reshape(kernel.data, (*window.size, 1, -1)) if depthwise else kernel.data
+    return from_channels_last(wrap(_correlate(x.data, weights, window)), data_format).data
+
+
+def _correlate(x: Any, weights: Any, window: Window) -> Any:
     depth, filters = weights.shape[-2:]
     settings = {"group": int(x.shape[-1] // depth), "dilations": window.dilation}
-    y = _slide("Conv", [x.data, _last_two_first(weights)], window, filters, **settings)
+    return _slide("Conv", [x, _last_two_first(weights)], window, filters, **settings)
+
+
+@instead_of(convolution.causal_conv)
+def _causal_conv(inputs: Any, kernel: Any, strides: Any, data_format: str, dilation: Any) -> Any:
+    x, kernel, window, data_format = convolution._sliding(
+        "ops.conv", inputs, kernel, strides, "valid", data_format, dilation
+    )
+    y = _correlate(x.data, kernel.data, window._replace(padding="causal"))
     return from_channels_last(wrap(y), data_format).data
 
 
@@ -75,9 +87,7 @@ def _pool(
     padding: str = "valid",
     data_format: str | None = None,
 ) -> Any:
-    x, window, layout = convolution._pooling(
-        "pool", inputs, pool_size, strides, padding, data_format
-    )
+    x, window, layout = pooling.sliding("pool", inputs, pool_size, strides, padding, data_format)
     return from_channels_last(wrap(_slide(kind, [x.data], window, x.shape[-1])), layout).data
 
 

@@ -54,15 +54,21 @@ def average_pool(
     return _pool(_AVERAGE_POOL, inputs, pool_size, strides, padding, data_format)
 
 
-def _pool(
-    op: Fused, inputs: TensorLike, size: Any, strides: Any, padding: str, data_format: str | None
-) -> TensorLike:
-    x, owner = to_float(inputs), op.label
+def sliding(
+    owner: str, inputs: TensorLike, size: Any, strides: Any, padding: str, data_format: str | None
+) -> tuple[Tensor, Window, str]:
+    """Check a pooling's arguments, and put the channels last."""
+    x = to_float(inputs)
     rank, data_format = spatial_rank(owner, x), check_data_format(owner, data_format)
     window = Window.checked(owner, rank, "pool_size", size, strides, padding, 1)
     x = to_channels_last(x, data_format)
     window.output_sizes(x.shape[1:-1])
-    if rank == 3 and has_kernels(x):  # A volume is pooled plane by plane, and then across planes.
+    return x, window, data_format
+
+
+def _pool(op: Fused, *settings: Any) -> TensorLike:
+    x, window, data_format = sliding(op.label, *settings)
+    if x.ndim == 5 and has_kernels(x):  # A volume is pooled plane by plane, and then across planes.
         size, strides = window.size, window.strides
         x = op(x, window=window._replace(size=(1, *size[1:]), strides=(1, *strides[1:])))
         window = window._replace(size=(size[0], 1, 1), strides=(strides[0], 1, 1))
