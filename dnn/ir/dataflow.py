@@ -16,7 +16,7 @@ class Value:
 
     Attributes:
         position: Which input it is, if it has no node.
-        weight: Whether it is a weight as an input.
+        weight, requires_grad: What it is, as an input.
         uses: How often nodes and writes read it. Tensors that a user holds are not counted, so
             that they cannot change what is fused, or how it rounds.
         kept: Whether the plan returns it.
@@ -24,12 +24,22 @@ class Value:
         place: For the runtime: where it is.
     """
 
-    __slots__ = ("kept", "node", "place", "position", "target", "type", "uses", "weight")
+    __slots__ = (
+        "kept",
+        "node",
+        "place",
+        "position",
+        "requires_grad",
+        "target",
+        "type",
+        "uses",
+        "weight",
+    )
 
     def __init__(self, type: ArrayType, node: "Node | None" = None) -> None:
         self.type, self.node = type, node
         self.position, self.uses = -1, 0
-        self.kept = self.weight = False
+        self.kept = self.weight = self.requires_grad = False
         self.target: Value | None = None
         self.place: Any = None
 
@@ -59,6 +69,12 @@ class Node:
         """Do the work of an `earlier` node too, as its op. That node stays for other readers."""
         self.op, self.inputs, self.options = earlier.op, inputs, earlier.options | options
         self.origins = earlier.origins + self.origins
+
+    def set_outputs(self, outputs: list[Value]) -> None:
+        """Become the maker of these values. Their former makers must leave the graph."""
+        self.outputs = outputs
+        for value in outputs:
+            value.node = self
 
 
 class Derived(NamedTuple):
@@ -100,7 +116,7 @@ class Dataflow:
         operands = [values[slot] for slot in step.inputs]
         if op is INPUT:
             values.append(self._new_input(step.types[0]))
-            values[-1].weight = step.options["weight"]
+            values[-1].weight, values[-1].requires_grad = step.options["weight"], step.tracked
         elif op is WRITE:
             self.writes[operands[0]] = operands[1]
             values.append(operands[1])

@@ -18,7 +18,6 @@ from dnn.ops.nn.windows import (
     check_data_format,
     from_channels_last,
     gather_windows,
-    pads,
     spatial_rank,
     to_channels_last,
 )
@@ -27,6 +26,7 @@ from dnn.ops.numpy.logic import where
 from dnn.ops.numpy.shapes import stack
 from dnn.ops.primitive import Fused, Primitive, has_kernels, operation
 from dnn.runtime import kernels
+from dnn.runtime.kernels.dispatch import cpu
 from dnn.xumo import Array
 
 
@@ -127,7 +127,7 @@ class _Planes(NamedTuple):
 def _planes(window: Window, shape: Sizes) -> _Planes:
     """Of a volume, the window must be one cell along the first axis, or along both others."""
     sizes, result = shape[1:-1], _pooled_shape(window, shape)
-    axes = [(1, 1, (0, 0)), *zip(window.size, window.strides, pads(window, sizes), strict=True)]
+    axes = [(1, 1, (0, 0)), *zip(*window.pooling_settings(sizes), strict=True)]
     if len(sizes) == 3 and axes[1][:2] != (1, 1):
         axes = [axes[1], axes[0]]
         given, pooled = ((*s[:2], s[2] * s[3], s[4]) for s in (shape, result))
@@ -149,13 +149,33 @@ def _pooled_type(x: ArrayType, window: Window) -> ArrayType:
     return x.with_shape(_pooled_shape(window, x.shape))
 
 
-def _running(kernel: Any) -> Any:
+def _local(name: str, rule: Any, definition: Any) -> Fused:
     def forward(xp: Any, x: Array, window: Window) -> Array:
         planes = _planes(window, x.shape)
-        y = kernel(x.reshape(planes.given), *planes.settings)
+        y = getattr(kernels, f"{name}2d")(x.reshape(planes.given), *planes.settings)
         return y.reshape(_pooled_shape(window, x.shape))
 
-    return forward
+    def kernel(x: ArrayType, window: Window) -> Any:
+        given, _, settings = _planes(window, x.shape)
+        return _on_images(f"{name}2d", x.shape, given, settings)
+
+    op = Fused(name, forward, rule, definition=definition, infer=_pooled_type)
+    op.kernel = kernel
+    return op
+
+
+def _on_images(name: str, shape: Sizes, images: Sizes, settings: Any) -> Any:
+    """Return a kernel of the extension, as a function of an array of `shape`."""
+    pool, (size, strides, margins) = getattr(cpu, name), settings
+    if shape == images:
+        return lambda x: pool(x, size, strides, margins)
+    return lambda x: pool(x.reshape(images), size, strides, margins)
+
+
+def _gradient(name: str, forward: Any, infer: Any = same_as_first) -> Primitive:
+    op = Primitive(name, forward, infer=infer)
+    op.kernel = lambda *types, **options: functools.partial(forward, None, **options)
+    return op
 
 
 def _max_pool_backward(xp: Any, x: Array, y: Array, dy: Array, window: Window) -> Array:
@@ -169,28 +189,22 @@ def _average_pool_backward(xp: Any, dy: Array, window: Window, shape: Sizes) -> 
     return kernels.average_pool2d_backward(given, dy.reshape(pooled), *settings).reshape(shape)
 
 
-_MAX_POOL_BACKWARD = Primitive("max_pool_backward", _max_pool_backward, infer=same_as_first)
-_MAX_POOL = Fused(
+_MAX_POOL_BACKWARD = _gradient("max_pool_backward", _max_pool_backward)
+_MAX_POOL = _local(
     "max_pool",
-    _running(kernels.max_pool2d),
     lambda dys, ys, xs, needs, window: [_MAX_POOL_BACKWARD(*xs, *ys, *dys, window=window)],
-    definition=lambda x, window: _first_max(gather_windows(x, window, -math.inf), -2),
-    infer=_pooled_type,
+    lambda x, window: _first_max(gather_windows(x, window, -math.inf), -2),
 )
 
-_AVERAGE_POOL_BACKWARD = Primitive(
-    "average_pool_backward",
-    _average_pool_backward,
-    infer=lambda dy, window, shape: dy.with_shape(shape),
+_AVERAGE_POOL_BACKWARD = _gradient(
+    "average_pool_backward", _average_pool_backward, lambda dy, window, shape: dy.with_shape(shape)
 )
-_AVERAGE_POOL = Fused(
+_AVERAGE_POOL = _local(
     "average_pool",
-    _running(kernels.average_pool2d),
     lambda dys, ys, xs, needs, window: [
         _AVERAGE_POOL_BACKWARD(*dys, window=window, shape=xs[0].shape)
     ],
-    definition=_means,
-    infer=_pooled_type,
+    _means,
 )
 
 
@@ -200,20 +214,22 @@ def _whole(shape: Sizes) -> tuple[Sizes, tuple[Any, Any, Any]]:
     return (shape[0], *sizes, shape[-1]), (sizes, sizes, ((0, 0), (0, 0)))
 
 
-def _global(name: str, kernel: Any, rule: Any, reduce: Any) -> Fused:
+def _global(name: str, kernel: str, rule: Any, reduce: Any) -> Fused:
     """Return the op that takes (batch, *sizes, channels) to (batch, channels)."""
 
     def forward(xp: Any, x: Array) -> Array:
         images, settings = _whole(x.shape)
-        return kernel(x.reshape(images), *settings).reshape(len(x), -1)
+        return getattr(kernels, kernel)(x.reshape(images), *settings).reshape(len(x), -1)
 
-    return Fused(
+    op = Fused(
         name,
         forward,
         rule,
         definition=lambda x: reduce(x, tuple(range(1, x.ndim - 1))),
         infer=lambda x: x.with_shape((x.shape[0], x.shape[-1])),
     )
+    op.kernel = lambda x: _on_images(kernel, x.shape, *_whole(x.shape))
+    return op
 
 
 def _global_max_pool_backward(xp: Any, x: Array, y: Array, dy: Array) -> Array:
@@ -226,24 +242,22 @@ def _global_average_pool_backward(xp: Any, dy: Array, shape: Sizes) -> Array:
     return kernels.average_pool2d_backward(images, dy[:, None, None], *settings).reshape(shape)
 
 
-_GLOBAL_MAX_POOL_BACKWARD = Primitive(
-    "global_max_pool_backward", _global_max_pool_backward, infer=same_as_first
-)
+_GLOBAL_MAX_POOL_BACKWARD = _gradient("global_max_pool_backward", _global_max_pool_backward)
 GLOBAL_MAX_POOL = _global(
     "global_max_pool",
-    kernels.max_pool2d,
+    "max_pool2d",
     lambda dys, ys, xs, needs: [_GLOBAL_MAX_POOL_BACKWARD(*xs, *ys, *dys)],
     reductions.max,
 )
 
-_GLOBAL_AVERAGE_POOL_BACKWARD = Primitive(
+_GLOBAL_AVERAGE_POOL_BACKWARD = _gradient(
     "global_average_pool_backward",
     _global_average_pool_backward,
-    infer=lambda dy, shape: dy.with_shape(shape),
+    lambda dy, shape: dy.with_shape(shape),
 )
 GLOBAL_AVERAGE_POOL = _global(
     "global_average_pool",
-    kernels.average_pool2d,
+    "average_pool2d",
     lambda dys, ys, xs, needs: [_GLOBAL_AVERAGE_POOL_BACKWARD(*dys, shape=xs[0].shape)],
     reductions.mean,
 )

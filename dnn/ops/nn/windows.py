@@ -69,6 +69,10 @@ class Window(NamedTuple):
             for n, span, stride in zip(sizes, least, self.strides, strict=True)
         )
 
+    def pooling_settings(self, sizes: Sizes) -> tuple[Any, Any, Any]:
+        """Return the size, the strides and the pads, for inputs of these spatial sizes."""
+        return self.size, self.strides, pads(self, sizes)
+
 
 class Sweep(NamedTuple):
     """A window that takes `positions` over an image of `sizes` with `margins` of zeros.

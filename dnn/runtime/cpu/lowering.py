@@ -128,7 +128,7 @@ def _matmul(builder: Builder, node: Node) -> bool:
         activation = node.options["activation"]
         builder.emit(("matmul", out, left, right, row, added, activation, packed), [node])
     else:
-        _fill(builder, node, out, 0)
+        fill(builder, node, out, 0)
     return True
 
 
@@ -173,12 +173,12 @@ def _place(builder: Builder, node: Node) -> bool:
     if not (can_map(zeros) and can_map(source)):
         return False
     part = zeros.through(functools.partial(keys.view_of, key=node.options["key"]))
-    _fill(builder, node, zeros, 0)
+    fill(builder, node, zeros, 0)
     builder.copy(source.broadcast_to(part.shape), part, [node])
     result.place = zeros
     return True
 
 
-def _fill(builder: Builder, node: Node, view: View, value: float) -> None:
+def fill(builder: Builder, node: Node, view: View, value: float) -> None:
     code = [("constant", view.dtype, [], value)]
     builder.emit(("map", view.shape, [], code, [(0, view)], []), [node])

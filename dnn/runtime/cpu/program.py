@@ -4,13 +4,17 @@ from collections import Counter
 from collections.abc import Sequence
 
 from dnn.ir.dataflow import Dataflow, Node, Value
+from dnn.ir.passes.batch_norm import fuse_norm_gradients, fuse_norms
 from dnn.ir.passes.commit import split_off_commit
+from dnn.ir.passes.conv_gradients import merge_conv_gradients
 from dnn.ir.passes.dead_code import merge_duplicates, remove_dead_code
 from dnn.ir.passes.epilogues import fold_epilogues
 from dnn.ir.steps import Step
+from dnn.runtime.cpu import convolutions, normalization  # noqa: F401  (they add their rules)
 from dnn.runtime.cpu.builder import Builder
 from dnn.runtime.cpu.fusion import is_fusable
 from dnn.runtime.cpu.lowering import lower
+from dnn.runtime.cpu.packing import pack_weights
 from dnn.runtime.cpu.recurrence import pack_recurrences
 from dnn.runtime.kernels.dispatch import cpu
 
@@ -46,6 +50,7 @@ class Program:
         for value in kept:
             value.kept = True
 
+        pack_weights(flow)
         builder = _emit(flow, list(kept))
         flags = [node.outputs[0] for _, node in flow.advice]
         results = _own_buffers(builder, [*kept, *flags])
@@ -68,7 +73,10 @@ def _rewrite(flow: Dataflow) -> None:
     """Apply the passes that change rounding. None of them knows which values are kept."""
     merge_duplicates(flow)
     pack_recurrences(flow)
+    fuse_norm_gradients(flow)
     fold_epilogues(flow)
+    fuse_norms(flow)
+    merge_conv_gradients(flow)
 
 
 def _emit(flow: Dataflow, kept: list[Value]) -> Builder:

@@ -1,4 +1,4 @@
-"""Blocks give what the layers give one by one, in float64 and through `call`."""
+"""Fused plans give what the same layers give in float64, and run the kernels that they should."""
 
 import copy
 import threading
@@ -9,8 +9,17 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import dnn
 from dnn import layers
+from dnn.graph import flushing
+from dnn.ir.steps import cache
 from dnn.runtime import kernels
-from dnn.training import steps
+from dnn.runtime.cpu import packing, program
+
+
+@pytest.fixture(autouse=True)
+def programs_do_not_fail(monkeypatch):
+    """The interpreter would take over, and give the right values."""
+    run = kernels.dispatch.cpu.run_program
+    monkeypatch.setattr(flushing, "_try", lambda program, arrays: run(program.code, arrays))
 
 
 class Doubler(layers.Layer):
@@ -69,7 +78,7 @@ def test_random_graphs(seed):
     data = np.random.default_rng(seed).normal(size=(3, 5, 5, 4)).astype("float32")
     for training in (True, False):
         x = dnn.Tensor(data, requires_grad=seed % 3 == 0)
-        actual = outputs_and_gradients(model, x, lambda x: steps.call(model, x, training=training))  # noqa: B023
+        actual = outputs_and_gradients(model, x, lambda x: model(x, training=training))  # noqa: B023
         expected = outputs_and_gradients(exact, x, lambda x: exact(x, training=training))  # noqa: B023
         for ours, theirs in zip(actual, expected, strict=True):
             scale = 1 + abs(theirs.numpy()).max()
@@ -88,39 +97,107 @@ def residual_model():
 X = np.random.default_rng(0).normal(size=(4, 6, 6, 3)).astype("float32")
 
 
-def test_second_derivatives_go_through_a_block():
-    def curvature(call):
+def test_second_derivatives_go_through_fused_ops():
+    def curvature():
         dnn.utils.set_random_seed(0)
         model, x = residual_model(), dnn.Tensor(X, requires_grad=True)
-        (dx,) = dnn.grad(dnn.ops.sum(call(model, x) ** 2), [x], create_graph=True)
+        (dx,) = dnn.grad(dnn.ops.sum(model(x, training=True) ** 2), [x], create_graph=True)
         return dnn.grad(dnn.ops.sum(dx**2), model.trainable_weights[:1])[0].numpy()
 
-    actual = curvature(lambda model, x: steps.call(model, x, training=True))
-    assert_allclose(actual, curvature(lambda model, x: model(x, training=True)), 1e-3, 1e-3)
+    with kernels.use("portable"):
+        expected = curvature()
+    assert_allclose(curvature(), expected, 1e-3, 1e-3)
 
 
 @pytest.fixture
-def launched(monkeypatch):
-    names = []
-    for name in ("pack", "packed_conv2d", "conv2d", "batch_norm", "add", "activate"):
-        kernel = getattr(kernels, name)
-        spy = lambda *args, name=name, kernel=kernel: names.append(name) or kernel(*args)  # noqa: E731
-        monkeypatch.setattr(kernels, name, spy)
+def planned(monkeypatch):
+    """The ops of the plans that are made, after all passes."""
+    names, emit = [], program._emit
+
+    def spy(flow, kept):
+        names.extend(node.op.name for node in flow.nodes)
+        return emit(flow, kept)
+
+    monkeypatch.setattr(program, "_emit", spy)
+    cache.clear()
     return names
 
 
-@pytest.mark.cpu_only
-def test_normalisation_addition_and_activation_are_one_pass(launched):
-    steps.call(residual_model(), X, training=True)
-    assert launched == ["conv2d", "batch_norm"]
+def heavy(names):
+    marks = "conv", "norm", "pool", "matmul", "activate", "relu", "tanh"
+    return [name for name in names if any(mark in name for mark in marks)]
+
+
+def step(model, planned):
+    model.compile("sgd", "mse")
+    targets = np.zeros((len(X), *model.output_shape[1:]), "float32")
+    planned.clear()
+    model.train_on_batch(X, targets)
+    return heavy(planned)
 
 
 @pytest.mark.cpu_only
-def test_inference_packs_once_for_all_batch_sizes_and_folds(launched):
+def test_normalisation_addition_and_activation_are_one_pass(planned):
+    assert step(residual_model(), planned) == [
+        *["conv", "batch_norm", "matmul"],
+        *["matmul", "matmul", "batch_norm_backward", "conv_kernel_gradient"],
+    ]
+
+
+@pytest.mark.cpu_only
+@pytest.mark.parametrize("activation", ["relu", "relu6", "silu"])
+def test_a_residual_block_has_one_kernel_for_each_layer_with_weights(activation, planned):
+    x = dnn.Input(X.shape[1:])
+    h = layers.Activation(activation)(layers.BatchNormalization()(x))
+    y = layers.BatchNormalization()(layers.Conv2D(3, 3, padding="same", use_bias=False)(h))
+    model = dnn.Model(x, layers.Activation(activation)(layers.Add()([h, y])))
+    assert step(model, planned) == [
+        *["batch_norm", "conv", "batch_norm"],
+        *["batch_norm_backward", "conv_backward", "batch_norm_backward"],
+    ]
+
+
+@pytest.mark.cpu_only
+def test_pooling_goes_before_the_normalisation(planned):
+    first = dnn.Input(X.shape[1:]), layers.BatchNormalization(), layers.ReLU()
+    model = dnn.Sequential([*first, layers.MaxPooling2D()])
+    assert step(model, planned) == ["pooled_batch_norm", "pooled_batch_norm_backward"]
+
+
+@pytest.mark.cpu_only
+def test_inference_packs_once_for_all_batch_sizes_and_folds(planned, monkeypatch):
+    packed, pack = [], packing._Packing.__call__
+    spy = lambda self, *weights: packed.append(self.op) or pack(self, *weights)  # noqa: E731
+    monkeypatch.setattr(packing._Packing, "__call__", spy)
     model = residual_model()
+    planned.clear()
     model.predict(X, batch_size=3)
     model.predict(X[:2])
-    assert launched == ["pack", "pack", *["packed_conv2d"] * 3]
+    assert (packed, heavy(planned)) == (["conv", "matmul"], ["conv", "matmul"] * 3)
+
+
+@pytest.mark.cpu_only
+def test_a_kernel_before_two_normalisations_is_packed_for_each():
+    x, shared = dnn.Input(X.shape[1:]), layers.Conv2D(2, 1)
+    norms = [
+        layers.BatchNormalization(gamma_initializer=dnn.initializers.Constant(g)) for g in (2, 5)
+    ]
+    model = dnn.Model(x, [norms[0](shared(x)), norms[1](shared(-x))])
+    product = X @ shared.kernel.numpy()[0, 0] / np.sqrt(1.001)
+    for _ in range(2):
+        assert_allclose(model.predict(X), [2 * product, -5 * product], atol=1e-5)
+    assert len(shared.kernel._derived) == 2
+
+
+@pytest.mark.cpu_only
+def test_weights_that_are_trained_are_not_packed():
+    model = residual_model()
+    for early in (False, True):
+        y = model(dnn.Tensor(X, requires_grad=True))
+        if early:
+            y.numpy()
+        dnn.grad(dnn.ops.sum(y), model.trainable_weights)[0].numpy()
+    assert not any(weight._derived for weight in model.weights)
 
 
 CHANGES = {
@@ -151,9 +228,9 @@ def test_predictions_follow_a_change(change):
 def test_a_frozen_layer_that_gradients_also_pass_through_follows_a_change():
     x, frozen = dnn.Input((3,)), layers.Dense(3, trainable=False)
     model, rows = dnn.Model(x, frozen(layers.Dense(3)(frozen(x)))), X[:, 0, 0]
-    steps.call(model, rows, training=True)
+    model(rows, training=True)
     frozen.kernel.assign(frozen.kernel * 3)
-    assert_allclose(steps.call(model, rows, training=True).numpy(), model(rows).numpy(), atol=1e-5)
+    assert_allclose(model(rows, training=True).numpy(), model(rows).numpy(), atol=1e-5)
 
 
 @pytest.mark.cpu_only
@@ -161,14 +238,15 @@ def test_another_thread_does_not_pack_weights_in_the_middle_of_an_update(monkeyp
     model, rows = dnn.Sequential([dnn.Input((3,)), layers.Dense(3)]), X[:, 0, 0]
     model.compile(dnn.optimizers.SGD(0.5), "mse")
     model.predict_on_batch(rows)
-    other, update = threading.Thread(target=model.predict_on_batch, args=[rows]), kernels.sgd_update
+    other, run = threading.Thread(target=model.predict_on_batch, args=[rows]), flushing._try
 
-    def interrupted(*args, **kwargs):
-        other.start()
-        other.join(0.05)
-        update(*args, **kwargs)
+    def interrupted(program, arrays):
+        if program.written and other.ident is None:
+            other.start()
+            other.join(0.05)
+        return run(program, arrays)
 
-    monkeypatch.setattr(kernels, "sgd_update", interrupted)
+    monkeypatch.setattr(flushing, "_try", interrupted)
     model.train_on_batch(rows, rows)
     other.join()
     assert_allclose(model.predict_on_batch(rows), model(rows).numpy(), atol=1e-5)
@@ -177,10 +255,10 @@ def test_another_thread_does_not_pack_weights_in_the_middle_of_an_update(monkeyp
 @pytest.mark.cpu_only
 def test_a_copy_trains_on_its_own_weights():
     model, rows = dnn.Sequential([dnn.Input((3,)), layers.Dense(3)]), X[:, 0, 0]
-    steps.call(model, rows, training=True)
+    model(rows, training=True)
     twin = copy.deepcopy(model)
     twin.weights[0].assign(twin.weights[0] * 3)
-    assert_allclose(steps.call(twin, rows, training=True).numpy(), twin(rows).numpy(), atol=1e-5)
+    assert_allclose(twin(rows, training=True).numpy(), twin(rows).numpy(), atol=1e-5)
 
 
 @pytest.mark.cpu_only
@@ -215,25 +293,24 @@ def decoder(rank, dtype):
 
 
 @pytest.mark.parametrize("rank", [1, 2])
-def test_every_kind_of_convolution_joins_one_block(rank):
+def test_every_kind_of_convolution_is_fused(rank):
     dnn.utils.set_random_seed(rank)
     model, exact, rng = decoder(rank, "float32"), decoder(rank, "float64"), np.random.default_rng(0)
     model.set_weights([w + rng.uniform(0, 0.2, w.shape) for w in model.get_weights()])
     exact.set_weights(model.get_weights())
     x = dnn.Tensor(rng.normal(size=(3, *model.input_shape[1:])).astype("float32"))
-    actual = outputs_and_gradients(model, x, lambda x: [steps.call(model, x, training=True)])
+    actual = outputs_and_gradients(model, x, lambda x: [model(x, training=True)])
     expected = outputs_and_gradients(exact, x, lambda x: [exact(x, training=True)])
     for ours, theirs in zip(actual, expected, strict=True):
         assert_allclose(ours.numpy(), theirs.numpy(), 2e-4, 2e-4)
     assert_allclose(model.predict(x.numpy()), exact(x).numpy(), atol=1e-5)
-    assert model._plain_schedule().whole(x) is not None
 
 
 @pytest.mark.parametrize("frozen", [False, True])
 @pytest.mark.parametrize("least_gamma", [0.5, 0, -1])
 @pytest.mark.parametrize(
     ("activation", "pool"),
-    [("relu", (2,)), ("tanh", (3, 2, "same")), ("linear", (4,)), ("silu", (2,))],
+    [("relu", (2,)), ("tanh", (3, 2, "same")), ("linear", (4,)), ("elu", (2,)), ("silu", (2,))],
 )
 def test_normalisation_before_max_pooling(activation, pool, least_gamma, frozen):
     def results(dtype):
@@ -243,7 +320,35 @@ def test_normalisation_before_max_pooling(activation, pool, least_gamma, frozen)
         first = dnn.Input(X.shape[1:], **own), norm, layers.Activation(activation, **own)
         model, x = dnn.Sequential([*first, *tail]), dnn.Tensor(X.astype(dtype), requires_grad=True)
         norm.gamma.assign([2, least_gamma, 1])
-        return outputs_and_gradients(model, x, lambda x: [steps.call(model, x, training=True)])
+        return outputs_and_gradients(model, x, lambda x: [model(x, training=True)])
 
     for ours, theirs in zip(results("float32"), results("float64"), strict=True):
         assert_allclose(ours.numpy(), theirs.numpy(), 1e-4, 1e-5)
+
+
+@pytest.mark.parametrize("activation", ["relu", "elu", "tanh"])
+def test_a_second_backward_pass_finds_the_maxima_again(activation):
+    first = dnn.Input(X.shape[1:]), layers.BatchNormalization(trainable=False)
+    model = dnn.Sequential([*first, layers.Activation(activation), layers.MaxPooling2D()])
+    x = dnn.Tensor(X, requires_grad=True)
+    loss = dnn.ops.sum(model(x))
+    once, again = (dnn.grad(loss, [x])[0].numpy() for _ in range(2))
+    assert_allclose(again, once, atol=1e-6)
+
+
+@pytest.mark.parametrize("rank", [1, 2])
+@pytest.mark.parametrize("bias", [False, True])
+@pytest.mark.parametrize("name", ["conv", "conv_transpose", "depthwise_conv"])
+def test_an_addition_after_a_convolution_by_a_computed_kernel(name, bias, rank):
+    def results(dtype):
+        rng = np.random.default_rng(0)
+        shapes = (2, *(5, 6)[:rank], 4), (*(3, 2)[:rank], 4, 1 if "depth" in name else 4), (4,)
+        x, kernel, row = (
+            dnn.Tensor(rng.normal(size=s).astype(dtype), requires_grad=True) for s in shapes
+        )
+        y = getattr(dnn.ops, name)(x, kernel * 0.5, padding="same")
+        y = dnn.ops.tanh((y + row if bias else y) + x)
+        return [y, *dnn.grad(dnn.ops.sum(y * y), [x, kernel])]
+
+    for ours, theirs in zip(results("float32"), results("float64"), strict=True):
+        assert_allclose(ours.numpy(), theirs.numpy(), 1e-4, 1e-4)
