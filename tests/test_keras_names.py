@@ -84,6 +84,15 @@ def test_the_explanation_survives_an_import():
     with pytest.raises(ImportError, match=r"Keras has `layers.MixUp`, but dnn does not"):
         from dnn.layers import MixUp  # noqa: F401
     assert not hasattr(dnn.layers, "MixUp")
+    with pytest.raises(ImportError, match="cannot import name 'Unheard'"):
+        from dnn.layers import Unheard  # noqa: F401
+
+
+@pytest.mark.parametrize("module", absent_names.NAMES)
+def test_every_module_explains_an_import(module):
+    name = absent_names.NAMES[module][0][0].split()[0]
+    with pytest.raises(ImportError, match=f"Keras has `.*{name}`, but dnn does not"):
+        exec(f"from {module} import {name}")
 
 
 def test_nothing_that_exists_is_listed_as_absent():
@@ -205,12 +214,15 @@ def test_overriding_a_private_method_of_keras_raises(path, hook):
         type("Own", (attrgetter(path)(dnn),), {hook: lambda self: None})
 
 
-def test_a_subclass_may_call_such_a_method_itself():
+def test_a_subclass_that_calls_such_a_method_itself_is_told_to_rename_it():
+    with pytest.raises(TypeError, match="If your own code calls it, give it another name"):
+        type("Own", (dnn.layers.Add,), {"call": lambda self, x: x, "_merge_function": None})
+
     class Difference(dnn.layers.Add):
         def call(self, inputs):
-            return self._merge_function(inputs)
+            return self._difference(inputs)
 
-        def _merge_function(self, inputs):
+        def _difference(self, inputs):
             return inputs[0] - inputs[1]
 
     assert Difference()([np.full((1, 1), 3.0), np.ones((1, 1))]).item() == 2

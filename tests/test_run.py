@@ -74,7 +74,7 @@ SPELLINGS = [
 REFUSED = {
     "import tensorflow as tf; tf.GradientTape()": "AttributeError `tensorflow.GradientTape` is",
     "import tensorflow as tf; tf.data.Options": "AttributeError `tensorflow.data.Options` is",
-    "from tensorflow import nn": "ImportError `tensorflow.nn` is",
+    "from tensorflow import nn": "ModuleNotFoundError `tensorflow.nn` is",
     "import tensorflow.compat.v1 as tf": "ModuleNotFoundError `tensorflow.compat` is",
     "from keras.layers.core import Dense": "such as `keras.layers`",
     "from keras.applications.vgg19 import VGG19": "Keras has `applications.vgg19`, but",

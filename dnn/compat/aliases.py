@@ -8,7 +8,7 @@ from types import ModuleType
 from typing import Any
 
 import dnn
-from dnn.core import absent, exports
+from dnn.core import absent
 
 _TABLE = "See the porting table in dnn's docs/keras.md."
 
@@ -23,10 +23,7 @@ class _Excerpt(ModuleType):
         self.__spec__ = ModuleSpec(name, None, is_package=True)
 
     def __getattr__(self, name: str) -> Any:
-        message = _beyond_keras(f"{self.__name__}.{name}")
-        if exports.is_importing(sys._getframe(1)):
-            raise ImportError(message, name=self.__name__)
-        raise AttributeError(message)
+        raise AttributeError(_beyond_keras(f"{self.__name__}.{name}"))
 
 
 def _beyond_keras(path: str) -> str:
@@ -57,14 +54,16 @@ def _resolve(path: str) -> ModuleType:
     if isinstance(found := getattr(parent, name, None), ModuleType) and not internal:
         return found
     if isinstance(parent, _Excerpt):
-        raise ModuleNotFoundError(_beyond_keras(path), name=path)
-    if found is None and not internal:
+        # `from … import` would discard an error that has `path` as its name.
+        raise ModuleNotFoundError(_beyond_keras(path), name=above)
+    explanation = absent.explain(parent.__name__, name)
+    if found is None and not internal and not explanation:
         try:
             return importlib.import_module(f"{parent.__name__}.{name}")
         except ModuleNotFoundError as error:
             if error.name != f"{parent.__name__}.{name}":
                 raise
-    reason = absent.explain(parent.__name__, name) or (
+    reason = explanation or (
         f"No module named {path!r}: here `keras` is dnn, which has the public modules of Keras 3. "
         f"Import the name from one of those, such as `{above}`."
     )

@@ -5,8 +5,6 @@ import importlib
 import os
 import sys
 from collections.abc import Callable, Mapping
-from opcode import opmap
-from types import FrameType
 from typing import Any
 
 from dnn.core import absent
@@ -38,6 +36,9 @@ def module_getattr(
     module: str, *, like: str | None = None, homes: _Homes | None = None
 ) -> Callable[[str], Any]:
     """Return the `__getattr__` of a public module. It lacks the same Keras names as `like`."""
+    _explainer.modules[module] = like or module
+    # Only for a package does `from module import name` go on to ask the finders.
+    vars(sys.modules[module]).setdefault("__path__", [])
 
     def look_up(name: str) -> Any:
         if homes and name in homes:
@@ -49,13 +50,27 @@ def module_getattr(
             setattr(sys.modules[module], name, value)
             return value
         explanation = absent.explain(like or module, name)
-        if explanation and is_importing(sys._getframe(1)):
-            raise ImportError(explanation, name=module)
         raise AttributeError(explanation or f"module {module!r} has no attribute {name!r}")
 
     return look_up
 
 
-def is_importing(frame: FrameType) -> bool:
-    """Tell whether this is `from … import`, which would discard an AttributeError's message."""
-    return frame.f_code.co_code[frame.f_lasti] == opmap["IMPORT_FROM"]
+class _Explainer:
+    """The last import finder. It explains `from … import`, which discards an AttributeError.
+
+    Attributes:
+        modules: For each public module, the one whose absent names it shares.
+    """
+
+    def __init__(self) -> None:
+        self.modules: dict[str, str] = {}
+
+    def find_spec(self, path: str, *_: Any) -> None:
+        module, _dot, name = path.rpartition(".")
+        if module in self.modules and (explanation := absent.explain(self.modules[module], name)):
+            # `from … import` would also discard an error that has `path` as its name.
+            raise ModuleNotFoundError(explanation, name=module)
+
+
+_explainer = _Explainer()
+sys.meta_path.append(_explainer)

@@ -33,13 +33,15 @@ class _TrackedClass(abc.ABCMeta):
 
     def __setattr__(cls, name: str, value: Any) -> None:
         super().__setattr__(name, value)
-        cls._changed()
+        cls._changed(callable(value) or hasattr(value, "__get__"))
 
     def __delattr__(cls, name: str) -> None:
         super().__delattr__(name)
-        cls._changed()
+        cls._changed(True)
 
-    def _changed(cls) -> None:
+    def _changed(cls, method: bool) -> None:
+        if method and (notice := getattr(cls, "_method_changed", None)):
+            notice()
         if _is_dnns(cls.__module__):
             _class_is_built_in.cache_clear()
             advance()

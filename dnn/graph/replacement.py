@@ -1,6 +1,5 @@
 """Keeps an assignment to an attribute from putting plain values in a weight's place."""
 
-import sys
 from numbers import Number
 from typing import Any
 
@@ -18,9 +17,7 @@ def refuse(owner: Any, name: str, value: Any) -> None:
     The owner would compute with the new value, but train, reset and save the old weight.
     """
     weight = vars(owner)[name]
-    if not _displaces(value, weight) or not _is_home(owner, name, weight):
-        return
-    if not sys._getframe(2).f_globals.get("__name__", "").startswith("dnn."):
+    if _displaces(value, weight) and _is_home(owner, name, weight):
         raise DNNTypeError(
             f"`{name}` of {owner.label} is a weight, which `=` and `+=` would replace instead of "
             f"changing. Use `{name}.assign(value)`, `assign_add` or `assign_sub`."

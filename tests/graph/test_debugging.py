@@ -65,3 +65,12 @@ def test_an_op_without_a_gradient_and_a_sum_of_gradients_are_named():
             ops.floor_divide(h, 0.0)
         with pytest.raises(dnn.NonFiniteError, match=r"sum of the gradients for ops\.exp"):
             (h + h).backward(3e38)
+
+
+@pytest.mark.parametrize("bias", [-1, 0], ids=["forward", "backward"])
+def test_the_line_of_the_forward_op_is_named(bias):
+    with dnn.debug_nans(), pytest.raises(dnn.NonFiniteError) as caught:
+        model_with_a_root(bias).fit([[1.0]], [[1.0]], verbose=0)
+    assert f"called from {__file__}:{Root.call.__code__.co_firstlineno + 1}." in str(caught.value)
+    made = model_with_a_root.__code__.co_firstlineno + 4
+    assert f"layer was made at {__file__}:{made}." in str(caught.value)

@@ -180,6 +180,25 @@ def test_a_layer_with_no_form_says_so():
         layers.Layer()(X)
 
 
+class PairedDense(layers.Dense):
+    """Has both forms, for tanh or sigmoid."""
+
+    def call(self, inputs):
+        return super().call(inputs)
+
+    def forward_node(self, x, kernel, bias):
+        xp, z = dnn.xumo.get_array_module(x), x @ kernel + bias
+        is_tanh = self.activation is dnn.activations.get("tanh")
+        y = xp.tanh(z) if is_tanh else 1 / (1 + xp.exp(-z))
+        self.saved = x, kernel, 1 - y * y if is_tanh else y * (1 - y)
+        return y
+
+    def backward_node(self, dy):
+        x, kernel, slope = self.saved
+        dz = dy * slope
+        return dz @ kernel.T, x.T @ dz, dz.sum(0)
+
+
 def in_every_way(layer, x):
     """Yield the output of a plain call, and of the built-in step, where layers may be chained."""
     yield layer(x).numpy()
@@ -217,7 +236,7 @@ class TestSubclassesOfDense:
         self.check(type("Doubled", (Doubling, layers.Dense), {}), activation, lambda y: 2 * y)
 
     def test_the_pair(self, activation):
-        class Doubled(layers.Dense):
+        class Doubled(PairedDense):
             def forward_node(self, x, kernel, bias):
                 return 2 * super().forward_node(x, kernel, bias)
 
@@ -227,7 +246,7 @@ class TestSubclassesOfDense:
         self.check(Doubled, activation, lambda y: 2 * y)
 
     def test_both_forms(self, activation):
-        class Doubled(layers.Dense):
+        class Doubled(PairedDense):
             def call(self, inputs):
                 return 2 * super().call(inputs)
 
@@ -240,7 +259,7 @@ class TestSubclassesOfDense:
         self.check(Doubled, activation, lambda y: 2 * y)
 
     def test_both_forms_with_another_weight(self, activation):
-        class Shifted(layers.Dense):
+        class Shifted(PairedDense):
             def build(self, input_shape):
                 super().build(input_shape)
                 self.shift = self.add_weight((), "ones")
@@ -257,7 +276,7 @@ class TestSubclassesOfDense:
         self.check(Shifted, activation, lambda y: y + 1)
 
     def test_call_beside_methods_whose_names_the_pair_happens_to_mention(self, activation):
-        class Doubled(layers.Dense):
+        class Doubled(PairedDense):
             def call(self, inputs):
                 return self.reshape(self.dense(inputs))
 
@@ -270,7 +289,7 @@ class TestSubclassesOfDense:
         self.check(Doubled, activation, lambda y: 2 * y)
 
     def test_backward_alone(self, activation):
-        class Reversed(layers.Dense):
+        class Reversed(PairedDense):
             def backward_node(self, dy):
                 return super().backward_node(-dy)
 
@@ -319,7 +338,7 @@ def test_a_subclass_that_adds_a_weight_loses_the_inherited_pair():
 def test_a_subclass_whose_forms_could_not_both_run_is_refused():
     with pytest.raises(TypeError, match=r"Half changes `call` and `backward_node`.*`forward_node`"):
 
-        class Half(layers.Dense):
+        class Half(PairedDense):
             def call(self, inputs):
                 return inputs
 
@@ -327,12 +346,32 @@ def test_a_subclass_whose_forms_could_not_both_run_is_refused():
                 return dy
 
 
-def test_a_subclass_that_changes_no_computation_keeps_the_kernel(both_paths):
-    class Head(layers.Dense):
+def test_a_subclass_that_changes_no_computation_keeps_the_pair():
+    class Head(PairedDense):
         def __init__(self):
-            super().__init__(2, "relu")
+            super().__init__(2, "tanh")
 
-    assert isinstance(Head()(X).link.layer_node, Head) == (both_paths != "portable")
+    assert isinstance(Head()(X).link.layer_node, Head)
+
+
+def test_a_built_in_layer_has_no_pair_to_inherit():
+    class Doubled(layers.Dense):
+        def forward_node(self, x, kernel, bias):
+            return 2 * super().forward_node(x, kernel, bias)
+
+    with pytest.raises(AttributeError, match=r"Doubled inherits no `forward_node`.*super\(\).call"):
+        Doubled(2)(X)
+    with pytest.raises(TypeError, match="Reversed defines `backward_node`, but it inherits no"):
+        type("Reversed", (layers.Dense,), {"backward_node": lambda self, dy: -dy})
+    assert not hasattr(layers.Dense(2), "forward_node")
+
+
+def test_a_pair_may_come_from_a_later_base():
+    class Doubling:
+        def forward_node(self, x):
+            return 2 * x
+
+    assert_allclose(type("Doubled", (layers.Layer, Doubling), {})()(X), 2 * X)
 
 
 @pytest.mark.parametrize("activation", [None, "sigmoid"])
@@ -371,6 +410,99 @@ def test_a_hook_of_the_users_own_counts_too():
 
     assert type(Power()(leaf(X)).link.layer_node) is Power
     assert_allclose(Cube()(X), X**3, rtol=1e-6)
+
+
+def square():
+    """Return a new class whose helpers serve `call`, the pair, both forms and neither."""
+
+    class Square(layers.Layer):
+        def call(self, x):
+            return self.shared() * self.in_ops(x) * self.gain
+
+        def forward_node(self, x):
+            self.x = x
+            return self.shared() * self.on_arrays(x)
+
+        def backward_node(self, dy):
+            return dy * self.shared() * self.slope(self.x)
+
+        gain = property(lambda self: 1)
+
+        def in_ops(self, x):
+            return x * x
+
+        def on_arrays(self, x):
+            return x * x
+
+        def slope(self, x):
+            return 2 * x
+
+        def shared(self):
+            return 1
+
+        def describe(self):
+            return "square"
+
+    return Square
+
+
+def overridden(where, **methods):
+    cls = square()
+    if where == "subclass":
+        return type("Own", (cls,), methods)()
+    layer = type("Child", (cls,), {})()
+    layer(X)
+    for name, method in methods.items():
+        if where == "class":
+            setattr(cls, name, method)
+        else:
+            setattr(layer, name, method.__get__(layer))
+    return layer
+
+
+@pytest.mark.parametrize("where", ["subclass", "instance", "class"])
+@pytest.mark.parametrize(
+    ("methods", "y", "dx", "by_pair", "twice"),
+    [
+        ({"call": lambda self, x: x**3}, X**3, 3 * X**2, False, True),
+        ({"backward_node": lambda self, dy: dy}, X**2, 1, True, False),
+        ({"in_ops": lambda self, x: x**3}, X**3, 3 * X**2, False, True),
+        ({"on_arrays": lambda self, x: x**3}, X**3, 2 * X, True, False),
+        ({"slope": lambda self, x: -x}, X**2, -X, True, False),
+        ({"shared": lambda self: 3}, 3 * X**2, 6 * X, True, True),
+        ({"describe": lambda self: "other"}, X**2, 2 * X, True, True),
+    ],
+)
+def test_an_override_runs_wherever_it_was_put(where, methods, y, dx, by_pair, twice):
+    layer, x = overridden(where, **methods), leaf(X)
+    for _ in range(2):
+        result = layer(x)
+        assert isinstance(result.link.layer_node, layers.Layer) == by_pair
+        assert_allclose(result, y, rtol=1e-5)
+        assert_allclose(dnn.grad(result, x)[0], dx, rtol=1e-5)
+    if twice:
+        assert_allclose(dnn.grad(result, x, create_graph=True)[0], dx, rtol=1e-5)
+    else:
+        with pytest.raises(dnn.GraphError, match="has only `forward_node`"):
+            dnn.grad(result, x, create_graph=True)
+
+
+def test_overrides_that_no_form_is_seen_to_honour_are_refused():
+    layer = overridden("subclass", gain=property(lambda self: 2))
+    with pytest.raises(TypeError, match=r"overrides \['gain'\].*`call = Square.call`"):
+        layer(X)
+    type(layer).call = type(layer).__base__.call
+    assert_allclose(layer(X), 2 * X**2, rtol=1e-5)
+    with pytest.raises(TypeError, match="Neither form runs all"):
+        overridden("subclass", in_ops=lambda self, x: x, slope=lambda self, x: x)(X)
+
+
+def test_a_class_gets_its_forms_back_with_its_methods(monkeypatch):
+    layer = square()()
+    with monkeypatch.context() as patch:
+        patch.setattr(type(layer), "call", lambda self, x, training=None: x + training)
+        assert_allclose(layer(X, training=True), X + 1)
+    assert isinstance(layer(leaf(X)).link.layer_node, layers.Layer)
 
 
 def test_a_pair_on_the_instance_is_never_bypassed(both_paths):

@@ -10,8 +10,8 @@ import pytest
 
 import dnn
 from dnn import layers
-from dnn.inspection import profiling
-from tests.training.helpers import SPARSE, assert_close, labelled, normal, state, stateful
+from dnn.inspection import stopwatch
+from tests.training.helpers import assert_close, labelled, normal, state, stateful
 
 X, Y = labelled()
 cpu_only = pytest.mark.cpu_only
@@ -59,9 +59,10 @@ def test_activations_explain_a_bad_name(names, message):
     [
         lambda model: model.activations(X, training=True),
         lambda model: model.profile(X, Y, repeats=1),
+        lambda model: model.explain(X, Y, repeats=1),
         lambda model: model.find_learning_rate(X, Y, steps=6),
     ],
-    ids=["activations", "profile", "find_learning_rate"],
+    ids=["activations", "profile", "explain", "find_learning_rate"],
 )
 def test_training_goes_on_bit_for_bit_as_if_nobody_had_looked(look):
     def run(between):
@@ -84,7 +85,7 @@ def test_training_goes_on_bit_for_bit_as_if_nobody_had_looked(look):
 @cpu_only
 def test_profile_charges_each_layer_with_its_own_time(monkeypatch):
     clock = [0]
-    monkeypatch.setattr(profiling, "time", types.SimpleNamespace(perf_counter=lambda: clock[0]))
+    monkeypatch.setattr(stopwatch, "time", types.SimpleNamespace(perf_counter=lambda: clock[0]))
 
     class Slow(dnn.Layer):
         def __init__(self, seconds, name):
@@ -102,7 +103,8 @@ def test_profile_charges_each_layer_with_its_own_time(monkeypatch):
     inner, again = dnn.Sequential([Slow(2, "b"), Slow(4, "c")], name="inner"), Slow(8, "d")
     model = dnn.Sequential([Slow(1, "a"), layers.Dense(2), inner, again, again])
     result = model.profile(X)
-    assert [(row.name, row.depth, row.forward, row.backward) for row in result.rows] == [
+    # The kernels go by the real clock, and take far less than a second.
+    assert [(r.name, r.depth, round(r.forward), round(r.backward)) for r in result.rows] == [
         ("a", 0, 1, 0),  # No weight lies before it.
         ("dense", 0, 0, 0),
         ("inner", 0, 6, 60),
@@ -111,16 +113,16 @@ def test_profile_charges_each_layer_with_its_own_time(monkeypatch):
         ("d", 0, 16, 160),
         ("loss", 0, 0, 0),
     ]
-    assert (result.forward, result.backward) == (23, 220)
+    assert (round(result.forward), round(result.backward)) == (23, 220)
     assert "| inner/c (Slow) 4000.000 40000.000 18% no" in " ".join(str(result).split())
     assert "inner/c (Slow)</td>" in result._repr_html_()
 
 
 def test_profile_tells_what_ran_fused(both_paths):
-    body = [layers.Dense(4, "relu"), layers.Reshape((4,)), layers.Lambda(dnn.ops.sin)]
-    model = dnn.Sequential([*body, layers.Dense(3, "softmax")])
-    model.compile("sgd", SPARSE)
-    fused = [row.fused for row in model.profile(X, Y, repeats=1).rows[:4]]
+    body = [layers.Dense(4, "relu"), layers.Reshape((4,)), layers.Lambda(dnn.ops.sort)]
+    model = dnn.Sequential([*body, layers.Dense(3, dnn.ops.sort)])
+    model.compile("sgd", "mse")
+    fused = [row.fused for row in model.profile(X, X[:, :3], repeats=1).rows[:4]]
     assert fused == (
         ["no", "-", "no", "no"] if both_paths == "portable" else ["yes", "-", "no", "partly"]
     )

@@ -1,7 +1,6 @@
 """What users do to a layer that its constructor and `build` would not do again on loading."""
 
 import itertools
-import sys
 from typing import Any
 
 import numpy as np
@@ -13,6 +12,11 @@ from dnn.graph.context import context
 from dnn.layers.base.owner import WeightOwner
 
 _births = itertools.count(1)
+# dnn assigns these itself. They have their own place in a checkpoint, or last only for one run.
+_BOOKKEEPING = frozenset(
+    {"built", "name", "trainable", "learning_rate_multiplier", "metadata"}
+    | {"stop_training", "stop_evaluating", "stop_predicting"}
+)
 
 
 def note_birth(layer: Any) -> None:
@@ -28,10 +32,11 @@ def joined_later(child: Any, parent: Any) -> bool:
 
 def note(layer: Any, name: str, value: Any) -> None:
     """From `__setattr__`, before the assignment: list the attribute if a checkpoint needs it."""
-    if context.caller is not None or sys._getframe(2).f_globals.get("__name__", "")[:4] == "dnn.":
+    if context.caller is not None or name in _BOOKKEEPING or name in layer._in_saved_state:
         return
     if context.constructing:  # An array may be random, or come from a file.
-        needed = type(value) in (np.ndarray, Tensor) and value.dtype.kind in "biuf"
+        numbers = type(value) in (np.ndarray, Tensor) and value.dtype.kind in "biuf"
+        needed = numbers and not is_dnns(layer._stage)
     else:  # The layer's code reads only attributes that it knows, and finds layers and weights.
         known = name in vars(layer) or hasattr(type(layer), name)
         needed = known or isinstance(value, WeightOwner | Param)

@@ -9,7 +9,7 @@ from dnn import regularizers, xumo
 from dnn.core import absent, arguments, journal, revision, tree
 from dnn.core.config import Configurable, argument_names
 from dnn.core.dtypes import NUMERIC_KINDS
-from dnn.core.errors import DNNTypeError, DNNValueError, sign
+from dnn.core.errors import DNNValueError, sign
 from dnn.core.members import is_dnns
 from dnn.core.seeds import SeedGenerator
 from dnn.graph import Param, Tensor, replacement, tape
@@ -19,8 +19,8 @@ from dnn.graph.skipping import skip
 from dnn.graph.symbolic import RememberedLink, SymbolicLink, has_symbolic, link_call
 from dnn.graph.symbolic_masks import probe_with_masks
 from dnn.graph.tensor import borrow
-from dnn.layers.base import assignments, building, conversion, masks, pair, placement
-from dnn.layers.base.forms import Forms, Signature
+from dnn.layers.base import assignments, building, conversion, masks, pair, placement, trial
+from dnn.layers.base.forms import Forms, Signature, analyse, analyse_again
 from dnn.layers.base.input_spec import check_inputs
 from dnn.layers.base.owner import WeightOwner
 
@@ -50,6 +50,8 @@ class Layer(WeightOwner, Configurable):
 
     supports_masking = False
     input_spec: Any = None
+    forward_node: Any = pair.Absent()
+    backward_node: Any = pair.Absent()
 
     # Set on each class, and on an instance only while one of its methods is replaced.
     _forms: Forms
@@ -74,6 +76,8 @@ class Layer(WeightOwner, Configurable):
     _birth = (0, False)
     _made_at: str | None = None
     _assigned: frozenset[str] = frozenset()
+    # The public attributes that `saved_state` holds, and that need no such note.
+    _in_saved_state: ClassVar[tuple[str, ...]] = ()
     # Where the model that holds it was last moved; and its weights' device, as of a revision.
     _home: xumo.Device | None = None
     _placed: tuple[int, xumo.Device | None] | None = None
@@ -88,8 +92,13 @@ class Layer(WeightOwner, Configurable):
             owner = next(base for base in cls.__mro__ if name in vars(base))
             if owner is cls or not issubclass(owner, Layer):
                 setattr(cls, name, stage(owner, getattr(cls, name)))
-        cls._forms = Forms(cls, Layer.__mro__)
+        analyse(cls, Layer.__mro__)
         cls._is_dnns = is_dnns(cls)
+
+    @classmethod
+    def _method_changed(cls) -> None:
+        if "_forms" in vars(cls) and cls is not Layer:
+            analyse_again(cls, Layer.__mro__)
 
     def __init__(
         self,
@@ -234,7 +243,7 @@ class Layer(WeightOwner, Configurable):
         patches = {name: value for name, value in vars(self).items() if name in names}
         if not patches:
             vars(self).pop("_forms", None)
-        elif patches != self._forms.patches:
+        elif patches != self._forms.patches or self._forms.parent is not type(self)._forms:
             self._forms = Forms(type(self), Layer.__mro__, patches)
 
     def _prepare(self, args: _Args, kwargs: _Kwargs) -> None:
@@ -309,14 +318,15 @@ class Layer(WeightOwner, Configurable):
     def _compute(self, args: _Args, kwargs: _Kwargs, training: bool | None, mask: Any) -> Any:
         """Run the pair if there is one that fits, and `call` otherwise."""
         forms = self._forms
+        if forms.helpers:
+            forms = trial.usable_forms(self, args, kwargs, training, mask)
         if forms.pair and not (context.by_definition and forms.call):
             weights = self._pair_weights()
             if not forms.call or self._pair_fits(args, kwargs, mask, weights):
-                return pair.run(self, args, forms.pair.options(kwargs, training, mask), weights)
+                options = forms.pair.options(kwargs, training, mask)
+                return pair.run(self, forms, args, options, weights)
         if not forms.call:
-            raise DNNTypeError(
-                f"{self.label} must define `call`, or `forward_node` and `backward_node`."
-            )
+            raise forms.missing(self.label)
         outputs = self.call(*args, **forms.call.options(kwargs, training, mask))
         return outputs if type(outputs) is Tensor else conversion.convert_outputs(outputs)
 

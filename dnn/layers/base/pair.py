@@ -11,14 +11,37 @@ from dnn.layers.base.conversion import is_plain
 from dnn.layers.base.masks import is_mask
 
 if TYPE_CHECKING:
+    from dnn.layers.base.forms import Forms
     from dnn.layers.base.layer import Layer
 
 
+class Absent:
+    """Stands in `Layer` for a method of the pair, to tell a subclass that it inherits none."""
+
+    def __set_name__(self, owner: Any, name: str) -> None:
+        self._owner, self._name = owner, name
+
+    def __get__(self, layer: Any, cls: type) -> Any:
+        later_bases = super(self._owner, cls if layer is None else layer)
+        if (method := getattr(later_bases, self._name, None)) is not None:
+            return method
+        raise AttributeError(
+            f"{cls.__name__} inherits no `{self._name}`: built-in layers are defined by `call` "
+            "alone. Override `call` and use `super().call(...)`, whose gradient is automatic. Or "
+            "compute the whole result from the raw arrays in `forward_node` and `backward_node`."
+        )
+
+
 class Inventory:
-    """A layer's own weights that the pair is given, and the names of its other state."""
+    """A layer's own weights that the pair is given, and the names of its other state.
+
+    Attributes:
+        verdicts: Which forms `trial` has found usable.
+    """
 
     def __init__(self, layer: "Layer") -> None:
         self.revision = revision.current
+        self.verdicts: dict[Any, tuple[bool, bool]] = {}
         self.weights = [weight for weight in layer._own_weights() if weight._created_trainable]
         self.state_names = [
             name
@@ -33,16 +56,17 @@ def inventory(layer: "Layer") -> Inventory:
     return layer._inventory
 
 
-def run(layer: "Layer", args: tuple[Any, ...], kwargs: dict[str, Any], weights: Any) -> Any:
+def run(
+    layer: "Layer", forms: "Forms", args: tuple[Any, ...], kwargs: dict[str, Any], weights: Any
+) -> Any:
     """Apply the pair, on a copy of the layer, to the tensors in its arguments and `weights`."""
     if is_plain(args, kwargs):
         inputs, options = [args[0]], kwargs
     else:
-        inputs, options = _separate(layer, args, kwargs)
+        inputs, options = separate(layer, args, kwargs)
     node = layer._copy()
-    node._per_call = True
-    node._num_weights = len(weights)
-    if context.recording and layer._forms.call:
+    vars(node).update(_per_call=True, _num_weights=len(weights), _forms=forms)
+    if context.recording and forms.call:
         node._moment = Moment(args, kwargs)
         if names := inventory(layer).state_names:
             node._state = snapshot(layer, names)
@@ -69,7 +93,7 @@ def declares_options(layer: "Layer", kwargs: dict[str, Any], mask: Any) -> bool:
     return pair.open or pair.names.keys() >= given - set(_tensor_names(layer, kwargs))
 
 
-def _separate(
+def separate(
     layer: "Layer", args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> tuple[list[Tensor], dict[str, Any]]:
     names = _tensor_names(layer, kwargs)

@@ -29,6 +29,8 @@ class Discretization(Encoder, AdaptedLayer):
 
     _index_dtype = np.dtype("int32")
 
+    _in_saved_state = ("bin_boundaries",)
+
     def __init__(
         self,
         bin_boundaries: Any = None,

@@ -41,6 +41,8 @@ class VocabularyLayer(Encoder, AdaptedLayer):
     _vocabulary: Vocabulary | None = None
     idf_weights: Tensor | None = None
 
+    _in_saved_state = ("idf_weights",)
+
     def __init__(
         self,
         max_tokens: int | None,
