@@ -22,6 +22,7 @@ import dnn
 from benchmarks import keras_models
 from benchmarks.keras_trainer import KerasTrainer
 from benchmarks.workloads import CLASSES, WORKLOADS
+from dnn.core import revision
 
 TABULAR = WORKLOADS["tabular"]
 ROWS = (100_000, 1_000_000)
@@ -79,12 +80,14 @@ def epoch_seconds(model: dnn.Model, x: np.ndarray, y: np.ndarray, bare: bool) ->
     """Time an epoch with the bar and the checks, or `bare` of both.
 
     The check of the gradients is taken out. Those of the labels and the loss stay, since they are
-    a comparison inside the loss's kernel and one of a number.
+    a comparison of the labels and one of a number.
     """
     with ExitStack() as stack:
         stack.enter_context(redirect_stdout(Terminal()))
         if bare:
             stack.enter_context(mock.patch("dnn.optimizers.gradients.check_finite", skip))
+        revision.advance()  # Or the step would repeat what it recorded for the other variant.
+        model.train_on_batch(x[: TABULAR.batch_size], y[: TABULAR.batch_size])
         start = time.perf_counter()
         model.fit(x, y, TABULAR.batch_size, verbose=0 if bare else 1)
         return time.perf_counter() - start

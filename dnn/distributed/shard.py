@@ -54,10 +54,11 @@ class StepShard:
         unused = set.intersection(*self._world.gather("the gradients", lacking))
         weights = [weight for i, weight in enumerate(offered) if i not in unused]
         self.updated.update(weights)
-        arrays = [own.get(weight, weight.data) for weight in weights]
+        # In place of a missing gradient, only the shape, type and device are read.
+        arrays = [own.get(weight, weight._array) for weight in weights]
         factors = [self.shares[self._world.rank] * (weight in own) for weight in weights]
         means = weighted_sums(self._world, "the sum of the gradients", arrays, factors)
-        return weights, [_as_type(m, w.data) for m, w in zip(means, weights, strict=True)]
+        return weights, [_as_type(m, w) for m, w in zip(means, weights, strict=True)]
 
     def update(self, metric: Any, *arguments: Any, **options: Any) -> None:
         if _only_sums(metric, arguments[1]):
@@ -90,7 +91,7 @@ def _only_sums(metric: Any, y_pred: Any) -> bool:
     return built_in(metric.update_state)
 
 
-def _as_type(array: Array, like: Array) -> Array:
+def _as_type(array: Array, like: Param) -> Array:
     if array.dtype == like.dtype:
         return array
     with xumo.Device.of(array):
@@ -108,7 +109,7 @@ def _joined(arrays: Sequence[Any]) -> Any:
 def _like(local: Tensor | None, array: Any, mask: Any) -> Tensor | None:
     if local is None:
         return None
-    device = xumo.Device.of(local.data)
+    device = xumo.Device.of(local)
     tensor = wrap(device.put(array))
     if mask is not None:
         tensor.mask = wrap(device.put(mask))

@@ -7,6 +7,7 @@ from dnn.graph.tensor import Tensor
 from dnn.ops.primitive import Primitive
 
 # A rank's gradients are those of the loss divided by its share, so this is its own derivative.
+# It has no shape rule, and so runs at once: every rank must make the same calls in the same order.
 _MEAN: Primitive = Primitive(
     "mean_over_ranks",
     lambda xp, x, shard: shard.mean(x),

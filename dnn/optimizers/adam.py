@@ -57,6 +57,7 @@ class Adam(_Moments):
     _optional_slots: ClassVar = {"amsgrad": "velocity_hat"}
     _listed_last = ("velocity_hat",)
     _kernel: ClassVar[FusedUpdate | None] = ADAM_UPDATE
+    _unrelated = Optimizer._unrelated | {"beta_1", "beta_2", "epsilon"}
 
     def __init__(
         self,

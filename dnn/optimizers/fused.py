@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from dnn import xumo
 from dnn.core import checks, journal
 from dnn.graph import Param, Tensor
 from dnn.graph.operation import Operation
@@ -34,7 +35,7 @@ class FusedUpdate(Operation):
         self.updates = lambda *types, count, written: written
 
     def _in_place(self, *types: ArrayType, count: int, written: int) -> Callable[..., None]:
-        return functools.partial(self._run_kernel, count, written)
+        return functools.partial(getattr(kernels.dispatch.cpu, f"{self.name}_flat"), count)
 
     def _on_copies(self, xp: Any, *arrays: Array, count: int, written: int) -> list[Array]:
         copies = [xp.array(array, order="C") for array in arrays[:written]]
@@ -60,11 +61,17 @@ class FusedUpdate(Operation):
     def launch(
         self, params: list[Param], grads: list[Tensor], numbers: Sequence[Any], final: bool
     ) -> None:
-        """The same on a GPU. If `final`, the update cannot be undone, and may be in place."""
-        arrays = [p._array if final and not p._exposed else p._array.copy() for p in params]
-        operands = *arrays, *[g.data for g in grads], *numbers
-        self._run_kernel(len(grads), len(params), *operands, halted=checks.halted(arrays[0]))
-        for param, array in zip(params, arrays, strict=True):
+        """The same on a GPU. If `final`, it cannot be undone, and slots may be overwritten."""
+        count = len(grads)
+        # Every op has seen the weights' arrays, so their new values go elsewhere.
+        weights = [p._array for p in params[:count]]
+        updated = list(map(xumo.get_array_module(weights[0]).empty_like, weights))
+        slots = [p._array if final and not p._exposed else p._array.copy() for p in params[count:]]
+        operands = *weights, *slots, *[g.data for g in grads], *numbers
+        self._run_kernel(
+            count, len(params), *operands, halted=checks.halted(weights[0]), out=updated
+        )
+        for param, array in zip(params, updated + slots, strict=True):
             if final:
                 vars(param).update(_array=array, _exposed=False, _version=journal.clock.tick())
             else:

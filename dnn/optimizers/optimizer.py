@@ -14,7 +14,7 @@ from dnn.core.members import is_dnns
 from dnn.core.names import Name
 from dnn.core.registry import Registry
 from dnn.graph import Param, Tensor, TensorLike
-from dnn.graph.context import context
+from dnn.graph.context import context, overriding
 from dnn.graph.skipping import skip
 from dnn.graph.tape import flush, runs_op_by_op
 from dnn.graph.tensor import wrap
@@ -153,7 +153,10 @@ class Optimizer(StateOwner):
         raise NotImplementedError(f"{type(self).__name__} must define `update_step`.")
 
     def _kernel_settings(self) -> tuple[float, ...]:
-        """Return the arguments that `_kernel` takes after the coefficients."""
+        """Return the arguments that `_kernel` takes after the coefficients.
+
+        They may change at every step, so their attributes can be `_unrelated`.
+        """
         return ()
 
     def _decay_of(self, weight: Param) -> float | None:
@@ -238,7 +241,9 @@ class Optimizer(StateOwner):
             or runs_op_by_op()
             or any(weight.constraint is not None for weight in weights)
         )
-        with journal.Transaction() if guarded else nullcontext():
+        # The ranks have shared their gradients, so each records the same update.
+        alone = nullcontext() if context.shard is None or guarded else overriding(shard=None)
+        with journal.Transaction() if guarded else alone:
             skip(self, update.run, weights, grads)
             flush(final=not _revocable.get())
 

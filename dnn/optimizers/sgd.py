@@ -16,6 +16,7 @@ class SGD(Optimizer):
 
     _optional_slots: ClassVar = {"momentum": "momentum"}
     _kernel = SGD_UPDATE
+    _unrelated = Optimizer._unrelated | {"momentum"}
 
     def __init__(
         self,

@@ -95,7 +95,7 @@ def _branches(optimizer: "Optimizer") -> tuple[bool, bool, float, bool, bool]:
 
 
 def _rates(optimizer: "Optimizer", weights: list[Param]) -> dict[float, Sequence[Number]]:
-    """For each multiplier among the weights, return the rate and then its coefficients."""
+    """For each multiplier among the weights, return the rate, coefficients and kernel settings."""
     multipliers = list(dict.fromkeys(weight.learning_rate_multiplier for weight in weights))
     owner: Any = weakref.ref(optimizer)
     sizes: list[int] = []
@@ -105,7 +105,7 @@ def _rates(optimizer: "Optimizer", weights: list[Param]) -> dict[float, Sequence
         rate, step = optimizer._rate_of_step(), optimizer._update_number
         optimizer._scheduled = None
         for multiplier in multipliers:
-            own = optimizer._coefficients(rate * multiplier, step)
+            own = *optimizer._coefficients(rate * multiplier, step), *optimizer._kernel_settings()
             numbers += rate * multiplier, *own
             if len(sizes) < len(multipliers):
                 sizes.append(1 + len(own))
@@ -147,21 +147,21 @@ def _apply_formula(
         for weight, gradient in grads.items():
             optimizer.update_step(gradient, weight, rates[weight.learning_rate_multiplier][0])
         return False
+    owner: Any = weakref.ref(optimizer)
     kernel, launched = optimizer._kernel, False
     for multiplier, (_, *numbers) in rates.items():
-        fused = []
-        for weight in grads:
-            if weight.learning_rate_multiplier != multiplier or not numbers:
-                continue
-            if kernel is not None and has_kernels(weight):
-                fused.append(weight)
-            else:
-                typed = [_in_type_of(weight, number) for number in numbers]
+        group = [w for w in grads if numbers and w.learning_rate_multiplier == multiplier]
+        fused = dict.fromkeys(filter(has_kernels, group) if kernel else ())
+        if others := [weight for weight in group if weight not in fused]:
+            # A formula reads these settings from attributes, which the revision does not follow.
+            settings = decide(lambda: owner()._kernel_settings())
+            for weight in others:
+                typed = [_in_type_of(weight, x) for x in numbers[: len(numbers) - len(settings)]]
                 optimizer._apply_formula(grads[weight], weight, *typed)
         if kernel is not None and fused:
             params = [*fused, *itertools.chain(*zip(*map(optimizer.slots, fused), strict=True))]
-            operands = params, [grads[w] for w in fused], [*numbers, *optimizer._kernel_settings()]
-            if xumo.on_gpu(fused[0]._array):
+            operands = params, [grads[w] for w in fused], numbers
+            if xumo.on_gpu(params[0]._array):
                 kernel.launch(*operands, in_place)
                 launched = True
             else:

@@ -284,6 +284,15 @@ def test_adam(amsgrad):
     assert_all_close(map(flat, down(lists)), (w, g, m, v, peak), 1e-6)
 
 
+@pytest.mark.parametrize("halted", [0, 1])
+def test_new_weights_can_go_elsewhere(halted):
+    host = [normal(*SHAPES, seed=seed) for seed in range(3)]
+    w, g, _ = map(flat, host)
+    weights, grads, out = lists = up(host)
+    on_card("sgd_update", weights, grads, None, 0.1, 0, False, halted=up(np.array(halted)), out=out)
+    assert_all_close(map(flat, down(lists)), (w, g, w if halted else w - 0.1 * g), 1e-6)
+
+
 @pytest.mark.parametrize(("momentum", "nesterov"), [(0, False), (0.9, False), (0.9, True)])
 def test_sgd(momentum, nesterov):
     host = [normal(*SHAPES, seed=seed) for seed in range(3)]

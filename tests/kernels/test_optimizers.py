@@ -96,3 +96,14 @@ def test_all_finite_of_squares_stops_where_float32_does():
     for value in (largest, -largest, np.nextafter(largest, np.float32(np.inf)), np.float32(np.nan)):
         with np.errstate(over="ignore"):
             assert kernels.all_finite([np.full(19, value)], True) == np.isfinite(value * value)
+
+
+@pytest.mark.parametrize(
+    ("count", "arrays"),
+    [(1, 0), (1, 1), (0, 3), (-1, 3), (2, 3), (2, 5), (1, 2), (1, 6), (None, 4)],
+)
+def test_flat_arguments_are_counted(count, arrays):
+    operands = [np.ones(3, np.float32) for _ in range(arrays)]
+    with pytest.raises(DNNError, match="adam_update_flat"):
+        kernels.dispatch.cpu.adam_update_flat(count, *operands, 0.1, 0.9, 0.999, 1e-7)
+    assert all((array == 1).all() for array in operands)

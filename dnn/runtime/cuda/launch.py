@@ -22,7 +22,7 @@ _INTEGERS = {"int": np.int32, "unsigned": np.uint32, "Index": np.int64, "Counter
 # Each field of these structs is 8 bytes wide. CuPy passes an array of one record by value.
 _STRUCTS = {
     name: np.dtype([("words", np.int64, (words,))])
-    for name, words in {"Sliding": 15, "Slots": 6 * SLOTS}.items()
+    for name, words in {"Sliding": 15, "Slots": 7 * SLOTS}.items()
 }
 _NULL = np.uint64(0)
 

@@ -7,7 +7,7 @@ from importlib.resources import files
 BLOCK = 256
 """Threads in a block."""
 
-SLOTS = 84
+SLOTS = 72
 """Weights in one update: what fits, with the scalars, in a launch's 4,096 bytes of arguments."""
 
 OPTIONS = ("--std=c++17",)

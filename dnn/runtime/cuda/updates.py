@@ -11,7 +11,7 @@ from dnn.runtime.cuda.operands import expect_shape, read
 from dnn.runtime.cuda.program import SLOTS
 from dnn.xumo import Array
 
-_SLOT_WORDS = 6
+_SLOT_WORDS = 7
 
 
 def all_finite(arrays: Sequence[Array], squared: bool) -> Array:
@@ -34,8 +34,9 @@ def adam_update(
     beta_2: float,
     epsilon: float,
     halted: Array | None = None,
+    out: Sequence[Array] | None = None,
 ) -> None:
-    written = {"weights": weights, "ms": ms, "vs": vs}
+    written = {"weights": weights, "out": weights if out is None else out, "ms": ms, "vs": vs}
     if v_hats is not None:
         written["v_hats"] = v_hats
     _update("adam_update", grads, written, halted, alpha, 1 - beta_1, 1 - beta_2, epsilon)
@@ -49,8 +50,9 @@ def sgd_update(
     momentum: float,
     nesterov: bool,
     halted: Array | None = None,
+    out: Sequence[Array] | None = None,
 ) -> None:
-    written = {"weights": weights}
+    written = {"weights": weights, "out": weights if out is None else out}
     if velocities is not None:
         written["velocities"] = velocities
     _update("sgd_update", grads, written, halted, learning_rate, momentum, bool(nesterov))

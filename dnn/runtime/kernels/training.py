@@ -40,15 +40,20 @@ def adam_update(
     epsilon: float,
     *,
     halted: Array | None = None,
+    out: Sequence[Array] | None = None,
 ) -> None:
     """One step of Adam, or of AMSGrad with `v_hats`, in place. A bad argument changes nothing.
 
     `alpha` is the learning rate with the bias correction already applied. `halted` is a 0-d int64
     array beside the weights. If it is not zero nothing changes, and a GPU decides that by itself.
+    `out`, for a GPU only, takes the new weights, and leaves `weights` as they were.
     """
     backend = _backend_of(weights)
+    assert out is None or backend is not cpu
     if backend is not cpu:
-        backend.adam_update(weights, grads, ms, vs, v_hats, alpha, beta_1, beta_2, epsilon, halted)
+        backend.adam_update(
+            weights, grads, ms, vs, v_hats, alpha, beta_1, beta_2, epsilon, halted, out
+        )
     elif not halted:
         cpu.adam_update(weights, grads, ms, vs, v_hats, alpha, beta_1, beta_2, epsilon)
 
@@ -62,14 +67,18 @@ def sgd_update(
     nesterov: bool,
     *,
     halted: Array | None = None,
+    out: Sequence[Array] | None = None,
 ) -> None:
     """One step of SGD, with momentum if given `velocities`. A bad argument changes nothing.
 
-    `halted` is as in `adam_update`.
+    `halted` and `out` are as in `adam_update`.
     """
     backend = _backend_of(weights)
+    assert out is None or backend is not cpu
     if backend is not cpu:
-        backend.sgd_update(weights, grads, velocities, learning_rate, momentum, nesterov, halted)
+        backend.sgd_update(
+            weights, grads, velocities, learning_rate, momentum, nesterov, halted, out
+        )
     elif not halted:
         cpu.sgd_update(weights, grads, velocities, learning_rate, momentum, nesterov)
 

@@ -1,11 +1,13 @@
 // Passes over many weights in one launch.
 
 // The arrays of one weight. Elements are numbered through all the slots, and `end` is where this
-// slot's stop. State that an optimizer lacks is null.
+// slot's stop. State that an optimizer lacks is null. `out` takes the new weight, and may be
+// the weight itself.
 struct Slot {
   Index end;
   const float* grad;
-  float* weight;
+  const float* weight;
+  float* out;
   float* state[3];
 };
 
@@ -35,24 +37,32 @@ KERNEL all_finite(Slots slots, Index size, bool* finite, bool squared) {
 
 KERNEL adam_update(Slots slots, Index size, const Index* halted, float alpha, float rate_1,
                    float rate_2, float epsilon) {
-  if (halted && *halted) return;
+  const bool stopped = halted && *halted;
   FOR_SLOTS(slots, size, {
+    if (stopped) {
+      slot.out[i] = slot.weight[i];
+      continue;
+    }
     float m = slot.state[0][i], v = slot.state[1][i];
     adam_moments(slot.grad[i], m, v, rate_1, rate_2);
     slot.state[0][i] = m;
     slot.state[1][i] = v;
     if (slot.state[2]) slot.state[2][i] = v = adam_peak(slot.state[2][i], v);
-    slot.weight[i] = adam_step(slot.weight[i], m, v, alpha, epsilon);
+    slot.out[i] = adam_step(slot.weight[i], m, v, alpha, epsilon);
   })
 }
 
 KERNEL sgd_update(Slots slots, Index size, const Index* halted, float rate, float momentum,
                   bool nesterov) {
-  if (halted && *halted) return;
+  const bool stopped = halted && *halted;
   FOR_SLOTS(slots, size, {
+    if (stopped) {
+      slot.out[i] = slot.weight[i];
+      continue;
+    }
     const float weight = slot.weight[i], grad = slot.grad[i];
-    slot.weight[i] = slot.state[0]
-                         ? momentum_step(weight, grad, slot.state[0][i], rate, momentum, nesterov)
-                         : sgd_step(weight, grad, rate);
+    slot.out[i] = slot.state[0]
+                      ? momentum_step(weight, grad, slot.state[0][i], rate, momentum, nesterov)
+                      : sgd_step(weight, grad, rate);
   })
 }
