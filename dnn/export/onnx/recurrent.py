@@ -9,7 +9,7 @@ from dnn import activations, ops
 from dnn.core import tree
 from dnn.core.members import overrides
 from dnn.export.onnx import shapes
-from dnn.export.onnx.values import Node, Refusal, placeholder
+from dnn.export.onnx.values import Node, Refusal, placeholder, running
 from dnn.export.onnx.writing import Body
 from dnn.graph.context import context
 from dnn.graph.tensor import Tensor, wrap
@@ -46,6 +46,7 @@ def with_exported_loop(layer: RNN) -> RNN:
     return twin
 
 
+@running(users_code=False)
 def _loop(layer: RNN, sequences: Tensor, states: Any, mask: Any, training: Any = None) -> Any:
     cell, x = layer.cell, in_running_order(sequences, layer.go_backwards)
     mask = None if mask is None else in_running_order(mask, layer.go_backwards)

@@ -42,11 +42,11 @@ class _Merge(Layer):
         raise NotImplementedError
 
     def _agreed(self, sizes: Sequence[int | None], shapes: Sequence[Shape], rule: str) -> Any:
-        known = set(sizes) - {None}
-        if len(known) > 1:
+        known = [size for size in sizes if size is not None]
+        if any(size != known[0] for size in known[1:]):
             listing = ", ".join(str(tuple(shape)) for shape in shapes)
             raise DNNShapeError(f"{self.label} expects {rule}, but got shapes {listing}.")
-        return known.pop() if known else None
+        return known[0] if known else None
 
 
 class _Elementwise(_Merge):

@@ -7,6 +7,7 @@ from typing import Any
 from dnn import ops
 from dnn.core import arguments
 from dnn.core.errors import DNNShapeError
+from dnn.core.sizes import tried
 from dnn.graph import Shape, Tensor
 from dnn.layers.base.input_spec import InputSpec
 from dnn.layers.base.layer import Layer
@@ -60,7 +61,8 @@ class Reshape(_View):
 
     def _resolve(self, shape: Shape) -> tuple[Any, ...]:
         total, known = _product(shape[1:]), abs(math.prod(self.target_shape))
-        if total is not None and (total % known if -1 in self.target_shape else total != known):
+        free = -1 in self.target_shape
+        if total is not None and (tried(total) % known if free else tried(total) != known):
             raise DNNShapeError(
                 f"{self.label} expects samples that fill the shape {self.target_shape}, but got "
                 f"input of shape {tuple(shape)}, with {total} elements in each."
