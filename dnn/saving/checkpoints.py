@@ -70,7 +70,7 @@ def from_keras_config(node: Any, custom_objects: Mapping[str, Any] | None) -> An
 
 
 def save(model: Any, place: Any, scope: Scope, overwrite: bool = True, **options: Any) -> Contents:
-    from dnn.saving import hdf5  # h5py is slow to import.
+    from dnn.saving.checkpoint import hdf5  # h5py is slow to import.
 
     zipped = _is_archive(place, scope)
     if not overwrite and files.is_path(place) and os.path.lexists(place):

@@ -14,7 +14,7 @@ from dnn.core.errors import DNNValueError
 from dnn.core.members import members
 from dnn.core.seeds import SeedGenerator
 from dnn.graph import Tensor
-from dnn.graph.context import overriding
+from dnn.graph.context import no_grad, overriding
 from dnn.layers import Input, Layer
 from dnn.models import Model
 from dnn.runtime import kernels
@@ -168,14 +168,18 @@ def _transposed(x: Array) -> Array:
 
 
 def fast_path(subject: Subject, case: Case, training: bool) -> None:
-    """The node pair gives what `call` gives on NumPy."""
-    layer = subject.fresh()
-    for part in layer._family():
-        if part._forms.call and part._forms.pair:
-            part.call = part.call  # A `call` on the instance always runs.
-    with kernels.use("portable"):
-        expected = subject.run(layer, subject.inputs(), training).results()
-    case.compare_all(_usual(subject, training), expected, ("on the fast path", "through `call`"))
+    """The kernels and the node pair give what `call` gives on the portable path."""
+    with kernels.use("portable"), overriding(by_definition=True):
+        expected = _usual(subject, training)
+    sources = "on the fast path", "through `call`"
+    case.compare_all(_usual(subject, training), expected, sources)
+    # Other kernels run if both passes are one plan, and yet others if there is no backward pass.
+    together = subject.run(subject.fresh(), subject.inputs(), training).gradients()
+    with no_grad():
+        values = subject.run(subject.fresh(), subject.inputs(), training).values()
+    for passes, found in (("both in one plan", together), ("forward only", values)):
+        wanted = {name: expected[name] for name in found if name in expected}
+        case.where(passes=passes).compare_all(found, wanted, sources)
 
 
 def same_as_cpu(subject: Subject, case: Case, training: bool) -> None:

@@ -127,7 +127,7 @@ class Run:
         self.outputs = outputs_of(layer, returned)
         rng = np.random.default_rng([subject.seed, 2])
         self.dys = {
-            name: xumo.move_beside(np.asarray(rng.uniform(-1, 1, y.shape), y.dtype), y.data)
+            name: xumo.Device.of(y).put(np.asarray(rng.uniform(-1, 1, y.shape), y.dtype))
             for name, y in self.outputs.items()
             if y.dtype.kind == "f"
         }
