@@ -79,6 +79,8 @@ def skip(owner: Any, function: Callable[..., _T], *args: Any) -> _T:
         or not can_skip(owner)
         or xumo.current_module() is not np
     ):
+        if context.exporter is not None:
+            return context.exporter.inside(owner, function, owner, *args)  # type: ignore[no-any-return]
         return function(owner, *args)
     if tape is None:
         tape = Tape()

@@ -10,6 +10,7 @@ import dnn
 from benchmarks import keras_models, workloads
 from dnn import layers, ops
 from tests.export.runtime import Exported, functional, normal, perturbed
+from tests.export.test_operations import Leaky
 
 cpu_only = pytest.mark.cpu_only
 
@@ -103,6 +104,72 @@ def test_other_opsets_and_a_path(opset, tmp_path, capsys):
     model.export(tmp_path / "m.onnx", opset_version=opset)
     assert os.listdir(tmp_path) == ["m.onnx"]
     assert "m.onnx" in capsys.readouterr().out
+
+
+class Mixed(layers.Layer):
+    """Calls built-in layers that compare open sizes in order to check their inputs."""
+
+    def __init__(self):
+        super().__init__()
+        self.add, self.attend = layers.Add(), layers.MultiHeadAttention(2, 2)
+
+    def call(self, inputs):
+        x, memory = inputs
+        self.add_loss(dnn.losses.MeanSquaredError()(x, 2 * x))
+        return self.add([self.attend(x, memory), x[:, :1]])
+
+
+class Doubled(layers.LSTM):
+    def call(self, sequences, mask=None):
+        return 2 * super().call(sequences, mask=mask)
+
+
+class Gain(layers.Layer):
+    supports_masking = True
+
+    def call(self, x):
+        return 2 * x
+
+
+@cpu_only
+def test_built_in_layers_may_compare_sizes_inside_and_around_users_layers():
+    def mixed(tokens, memory):
+        x = Gain()(layers.Embedding(9, 3, mask_zero=True)(tokens))
+        x = layers.TimeDistributed(dnn.Sequential([Gain(), layers.Dense(3)]))(x)
+        x = layers.Bidirectional(layers.RNN(Leaky(), return_sequences=True))(x)
+        return Doubled(2)(x), Mixed()([memory, layers.Identity()(memory)[:, 1:]])
+
+    tokens, memory = dnn.Input((None,), dtype="int32"), dnn.Input((None, 3))
+    exported = Exported(perturbed(dnn.Model([tokens, memory], mixed(tokens, memory))))
+    exported.check([np.array([[1, 2, 0], [0, 3, 4]], "int32"), normal(2, 4, 3)])
+
+
+def signed_by_length(x):
+    return -x if x.shape[1] == 77 else x
+
+
+class OwnDispatch(layers.Layer):
+    def __call__(self, x):
+        return super().__call__(signed_by_length(x))
+
+    def call(self, x):
+        return x
+
+
+@cpu_only
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: layers.Dense(2, activation=signed_by_length),
+        lambda: layers.Lambda(lambda x: ops.fori_loop(0, 1, lambda _, y: signed_by_length(y), x)),
+        lambda: layers.Lambda(ops.custom_gradient(lambda x: (signed_by_length(x), abs))),
+        OwnDispatch,
+    ],
+    ids=["activation", "loop body", "custom gradient", "__call__"],
+)
+def test_a_branch_on_a_size_is_refused_wherever_a_user_has_put_it(make):
+    with pytest.raises(ValueError, match="branches on the size"):
+        Exported(functional(make(), (None, 3)))
 
 
 class OnlyPair(layers.Layer):

@@ -26,12 +26,12 @@ from dnn.export.onnx.values import (
 )
 from dnn.graph import tape
 from dnn.graph.context import context, no_tape, overriding
+from dnn.graph.skipping import can_skip
 from dnn.graph.tensor import Tensor, wrap
 from dnn.layers import RNN, Layer
 
 _serials = itertools.count()
 _MOST_ELEMENTS = 2**26
-_NOT_CALLED = ("initializer", "regularizer", "constraint")
 
 
 class UnfitSizesError(Exception):
@@ -58,7 +58,7 @@ class Exporter:
         with _restored(model), journal.Transaction(keep=False), roles, quiet:
             _recording = Recording()  # The context refers to it weakly.
             with seeds.drawing_from(_refuse_draw):
-                return model(inputs, training=False)
+                return self.inside(model, lambda: model(inputs, training=False))
 
     @contextmanager
     def one_loop_deeper(self) -> Iterator[int]:
@@ -68,17 +68,23 @@ class Exporter:
         finally:
             self._depth -= 1
 
+    def inside(self, owner: Any, function: Callable[..., Any], *args: Any) -> Any:
+        """Run a part of a layer or a loss. It may compare sizes if it holds no user's code."""
+        with running(users_code=not can_skip(owner)):
+            return function(*args)
+
     def operation(self, function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
         """Run a public function of `ops`, or the rule that stands for it."""
         if function.__module__ == "dnn.ops.random.draws":
             _refuse_draw()
-        with running(users_code=_may_run_users_code(function, (args, kwargs))):
-            rule = OPERATIONS.get(function)
-            # A rule has no derivatives, which a `call` that uses `grad` would need.
-            tensors = [x for x in tree.flatten((args, kwargs)) if isinstance(x, Tensor)]
-            tracked = context.recording and any(x.requires_grad for x in tensors)
-            if rule and not tracked and is_traced(args, kwargs, _leaves(tensors)):
-                y = rule(*args, **kwargs)
+        given = tree.flatten((args, kwargs))
+        functions = [x for x in given if callable(x) and not isinstance(x, type)]
+        own = is_dnns(function) and revision.built_in_throughout(functions)
+        # A rule has no derivatives, which a `call` that uses `grad` would need.
+        tracked = context.recording and any(getattr(x, "requires_grad", False) for x in given)
+        with running(users_code=not own):
+            if function in OPERATIONS and not tracked and is_traced(given, _leaves(given)):
+                y = OPERATIONS[function](*args, **kwargs)
                 if y is not None:
                     return wrap(y)
             return function(*args, **kwargs)
@@ -109,21 +115,12 @@ class Exporter:
             raise Refusal("has `forward_node` but no `call`. Add one that is written in `ops`")
         weights = layer._own_weights()
         versions = [weight.version for weight in weights]
-        settings = [value for name, value in vars(layer).items() if not name.endswith(_NOT_CALLED)]
-        users_code = _may_run_users_code(type(layer), settings)
-        if isinstance(layer, RNN) and not context.recording:
-            layer = recurrent.with_exported_loop(layer)
-        with running(users_code=users_code):
-            outputs = layer._call_with_masks(args, kwargs, training)
+        loops = isinstance(layer, RNN) and not context.recording
+        exported = recurrent.with_exported_loop(layer) if loops else layer  # type: ignore[arg-type]
+        outputs = self.inside(layer, exported._call_with_masks, args, kwargs, training)
         if versions != [weight.version for weight in weights]:
             raise changes_a_weight()
         return outputs
-
-
-def _may_run_users_code(code: Any, given: Any) -> bool:
-    """Tell whether a function or a class is a user's, or is given a user's function."""
-    callables = [x for x in tree.flatten(given) if callable(x) and not isinstance(x, Layer | type)]
-    return not (is_dnns(code) and revision.built_in_throughout(code, callables))
 
 
 def _stand_ins(layer: Layer, call: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
