@@ -7,6 +7,7 @@ import pytest
 import dnn
 from dnn.__main__ import main
 from dnn.core.errors import warn
+from dnn.ir.steps import cache
 from dnn.testing import doctor
 
 
@@ -32,8 +33,12 @@ def test_the_check_passes_and_covers_every_layer(capsys):
 @pytest.mark.parametrize(
     ("kernel", "failure"), [("dropout", "FAILED  Dropout"), ("sgd_update", "FAILED  fit with SGD")]
 )
-def test_the_check_finds_a_wrong_kernel(kernel, failure, capsys, monkeypatch):
+def test_the_check_finds_a_wrong_kernel(kernel, failure, capsys, monkeypatch, request):
     monkeypatch.setattr(dnn.kernels, kernel, lambda x, *args, **kwargs: x)
+    if kernel == "sgd_update":  # A plan holds the extension's own function.
+        monkeypatch.setattr(dnn.kernels.dispatch.cpu, "sgd_update_flat", lambda *args: None)
+    cache.clear()
+    request.addfinalizer(cache.clear)
     only = dnn.layers.Dropout(0.3), {"input_shape": (5, 7)}
     monkeypatch.setattr(doctor, "specimens", lambda: [only])
     assert main(["doctor", "--check"]) == 1

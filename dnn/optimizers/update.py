@@ -101,7 +101,8 @@ def _rates(optimizer: "Optimizer", weights: list[Param]) -> dict[float, Sequence
     sizes: list[int] = []
 
     def compute() -> list[float]:
-        optimizer, numbers = owner(), []
+        optimizer = owner()
+        numbers: list[float] = []
         rate, step = optimizer._rate_of_step(), optimizer._update_number
         optimizer._scheduled = None
         for multiplier in multipliers:

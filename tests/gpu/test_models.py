@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import dnn
 from dnn import layers, ops, xumo
-from tests.gpu import standin
+from tests.gpu import shim, standin
 from tests.training.helpers import SPARSE, labelled, normal, state, stateful
 
 pytestmark = pytest.mark.gpu_only
@@ -226,6 +226,18 @@ def test_no_step_copies_to_the_host_or_waits(optimizer, step, both_paths):
     )
     options = {"sample_weight": np.arange(12), "validation_data": (x, y), "verbose": 0}
     assert waits_by_step(model, step, lambda: model.fit(x, y, 4, **options)) == [(0, 0)] * 3
+
+
+@needs_standin
+@pytest.mark.parametrize("name", ["adam", "sgd"])
+def test_an_update_is_one_launch_and_spares_what_was_handed_out(name):
+    optimizer, weights = dnn.optimizers.get(name), [dnn.Param(normal(3)) for _ in range(4)]
+    optimizer.apply([normal(3)] * 4, weights)
+    held = [param.detach() for param in (*weights, *optimizer.variables[2:])]
+    values, before = [x.numpy().copy() for x in held], shim.launches.copy()
+    optimizer.apply([normal(3)] * 4, weights)
+    assert shim.launches - before == {"all_finite": 1, f"{name}_update": 1}
+    assert_array_equal([x.numpy() for x in held], values)
 
 
 @needs_standin

@@ -6,7 +6,7 @@ Each check takes `run(name, *arguments)`, so that the CPU's kernels and a GPU's 
 import numpy as np
 from scipy import special
 
-from dnn.ops.random.draws import random_bits
+from dnn.core.seeds import random_bits
 from tests.kernels.helpers import assert_close, normal
 
 

@@ -53,6 +53,7 @@ def packed_conv2d(
 def packed_recurrent(
     settings: Recurrence, kernel: Array, recurrent_kernel: Array, bias: Array | None, x: Array, /
 ) -> Array: ...
+def all_finite(arrays: Sequence[Array], squared: bool, /) -> bool: ...
 def adam_update(
     weights: Sequence[Array],
     grads: Sequence[Array],
