@@ -25,10 +25,9 @@ from dnn.ops.numpy.scattering import (
     scatter_update,
     segment_max,
     segment_sum,
-    slice,
-    slice_update,
 )
 from dnn.ops.numpy.shapes import unstack
+from dnn.ops.numpy.slicing import slice, slice_update
 from dnn.ops.numpy.sorting import in_top_k, top_k
 from dnn.ops.probability import *  # noqa: F403
 from dnn.ops.sparse import *  # noqa: F403

@@ -23,7 +23,11 @@ from dnn.ops.nn.windows import (
     gather_windows,
     to_channels_last,
 )
+from dnn.ops.numpy.arithmetic import clip
+from dnn.ops.numpy.creation import full
+from dnn.ops.numpy.indexing import read_at
 from dnn.ops.numpy.linear import matmul
+from dnn.ops.numpy.rounding import round
 from dnn.ops.numpy.shapes import concatenate, expand_dims, moveaxis, reshape, squeeze
 from dnn.ops.primitive import operation
 from dnn.xumo import Array
@@ -105,17 +109,17 @@ def _cropped(x: Tensor, axis: int, size: int) -> TensorLike:
 
 def _padded(x: Tensor, axis: int, size: int, value: float) -> TensorLike:
     shape = (*x.shape[:axis], max(size - x.shape[axis], 0) // 2, *x.shape[axis + 1 :])
-    margin = wrap(xumo.get_array_module(x.data).full(shape, value, x.dtype))
+    margin = full(shape, value, x.dtype)
     return concatenate([margin, x, margin], axis)
 
 
 def _resampled(x: Tensor, axis: int, size: int, interpolation: str, antialias: bool) -> TensorLike:
     before, old, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
-    xp = xumo.get_array_module(x.data)
+    xp = xumo.Device.of(x).xm
     if old == size:
         return x
     if interpolation == "nearest":
-        return x[(slice(None),) * axis + ((2 * xp.arange(size) + 1) * old // (2 * size),)]
+        return read_at(x, (*[slice(None)] * axis, (2 * xp.arange(size) + 1) * old // (2 * size)))
     weights = wrap(xp.asarray(_weights(old, size, interpolation, antialias), x.dtype))
     if math.prod(after) < _NARROW:
         return moveaxis(matmul(moveaxis(x, axis, -1), weights.T), -1, axis)
@@ -133,9 +137,8 @@ def _weights(old: int, new: int, interpolation: str, antialias: bool) -> NDArray
 
 
 def _rounded(x: Tensor, dtype: np.dtype[Any]) -> Tensor:
-    xp = xumo.get_array_module(x.data)
     low, high = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
-    return wrap(xp.clip(xp.rint(x.data), low, high).astype(dtype))
+    return to_tensor(clip(round(x), low, high), dtype)
 
 
 @operation

@@ -16,6 +16,7 @@ from dnn.ops.axes import Axes, many_axes
 from dnn.ops.conversion import promote, to_float
 from dnn.ops.numpy.arithmetic import absolute, divide_no_nan, sqrt, square
 from dnn.ops.numpy.creation import zeros_like
+from dnn.ops.numpy.indexing import read_at
 from dnn.ops.numpy.matrices import tril
 from dnn.ops.numpy.reductions import count_nonzero, max, min, sum
 from dnn.ops.numpy.shapes import expand_dims, moveaxis, swapaxes
@@ -47,8 +48,11 @@ def _reject_failure(xp: Any, name: str, inputs: list[Array], y: Array) -> None:
     checks.reject(failed, failed, partial(_no_result, name, inputs[0].shape, _FAILURES[name]))
 
 
-def _lapack(name: str, compute: Callable[..., Array], *rules: Rule) -> Primitive:
-    """A primitive of `compute(xp.linalg, matrices, *others)`, which may find no solution."""
+def _lapack(name: str, compute: Callable[..., Array], *rules: Rule, infer: Any = None) -> Primitive:
+    """A primitive of `compute(xp.linalg, matrices, *others)`.
+
+    One that may find no solution has no shape rule, so that it raises where it is called.
+    """
 
     def forward(xp: Any, a: Array, *others: Array) -> Array:
         # LAPACK has no float16.
@@ -66,7 +70,7 @@ def _lapack(name: str, compute: Callable[..., Array], *rules: Rule) -> Primitive
         stand_in = xp.zeros_like(wide[0]) + xp.eye(*a.shape[-2:], dtype=wide[0].dtype)
         return compute(xp.linalg, stand_in, *wide[1:]).astype(a.dtype)
 
-    return Primitive(name, forward, *rules)
+    return Primitive(name, forward, *rules, infer=infer)
 
 
 def _square(name: str, x: TensorLike) -> Tensor:
@@ -122,14 +126,17 @@ def _cofactors(x: Tensor, determinant: Tensor) -> Any:
     if x.shape[-1] > 8 and determinant.data.all():
         return determinant[..., None, None] * _t(_INV(x))
     # Each is the determinant of a minor. That costs more, but holds at and near a singular matrix.
-    steps = xumo.get_array_module(x.data).arange(x.shape[-1])
+    steps = xumo.Device.of(x).xm.arange(x.shape[-1])
     others = steps[:-1] + (steps[:-1] >= steps[:, None])
-    minors = x[..., others[:, None, :, None], others[None, :, None, :]]
+    minors = read_at(x, (..., others[:, None, :, None], others[None, :, None, :]))
     return _DET(minors) * (1 - (steps + steps[:, None]) % 2 * 2)
 
 
 _DET: Primitive = _lapack(
-    "det", lambda linalg, x: linalg.det(x), lambda dy, y, x: dy[..., None, None] * _cofactors(x, y)
+    "det",
+    lambda linalg, x: linalg.det(x),
+    lambda dy, y, x: dy[..., None, None] * _cofactors(x, y),
+    infer=lambda x: x.with_shape(x.shape[:-2]),
 )
 
 

@@ -3,13 +3,12 @@
 import math
 from typing import Any
 
-from dnn import xumo
-from dnn.graph.tensor import Tensor, TensorLike, wrap
+from dnn.graph.tensor import Tensor, TensorLike
 from dnn.ops.conversion import promote, to_float, to_tensor
 from dnn.ops.nn.activations import sigmoid
 from dnn.ops.numpy.arithmetic import exp
 from dnn.ops.numpy.logic import where
-from dnn.ops.primitive import Primitive, operation
+from dnn.ops.primitive import Elementwise, operation
 from dnn.ops.random import draws as random
 from dnn.xumo import Array
 
@@ -37,7 +36,7 @@ def _bernoulli(xp: Any, logit: Array, x: Array) -> Array:
     return xp.where(infinite, limit, value)
 
 
-_BERNOULLI = Primitive(
+_BERNOULLI = Elementwise(
     "bernoulli_log_prob", _bernoulli, lambda dy, y, logit, x: dy * (x - sigmoid(logit)), None
 )
 
@@ -52,6 +51,6 @@ def bernoulli_log_prob(logit: TensorLike, x: TensorLike, binary_check: bool = Fa
         binary_check: Give minus infinity, with no gradient, where `x` is neither 0 nor 1.
     """
     logit = to_float(logit)
-    x = wrap(xumo.move_beside(to_tensor(x, logit.dtype).data, logit.data))
+    x = to_tensor(x, logit.dtype).detach()
     y = _BERNOULLI(logit, x)
     return to_tensor(where((x == 0) | (x == 1), y, -math.inf)) if binary_check else y

@@ -6,9 +6,9 @@ from dnn import xumo
 from dnn.core import arguments, checks
 from dnn.core.errors import DNNIndexError, DNNShapeError, DNNTypeError
 from dnn.graph.operand import Operand
-from dnn.graph.tensor import TensorLike, as_array
+from dnn.graph.tensor import Tensor, TensorLike, as_array
 from dnn.ops.conversion import promote, to_float, to_tensor
-from dnn.ops.numpy.indexing import add_at
+from dnn.ops.numpy.indexing import add_at, read_at
 from dnn.ops.numpy.logic import nonzero
 from dnn.ops.numpy.shapes import moveaxis, reshape, swapaxes
 from dnn.ops.primitive import operation
@@ -75,7 +75,7 @@ def _places(name: str, value: Any, size: int) -> Array:
         wide = places.astype("int64", copy=False)
         bad = (wide < 0) | (wide >= size)
         checks.reject(bad, wide, lambda place: DNNIndexError(f"{expected}, but got {place}."))
-    return places
+        return places.copy()  # A record reads them later, and trusts that they are in range.
 
 
 @operation
@@ -116,15 +116,16 @@ def _product(
     data: TensorLike, places: tuple[Array, ...], shape: Any, dense: TensorLike, axis: int
 ) -> TensorLike:
     """Contract the sparse matrix's columns with `axis` of `dense`."""
-    if isinstance(data, Operand) and not getattr(data, "requires_grad", True):
-        data = to_tensor(data).data  # A constant adopts the type of a dense Tensor.
+    data = to_tensor(data)
+    if not data.requires_grad and isinstance(dense, Tensor) and dense.dtype.kind == "f":
+        data = to_tensor(data, dense.dtype)  # A constant adopts the type of a dense Tensor.
     data, dense = promote(data, dense, floating=True)
     if dense.ndim < 2 or dense.shape[axis] != shape[1]:
         raise DNNShapeError(
             f"ops.sparse_matmul expects a dense matrix, or a stack of them, with {shape[1]} on "
             f"axis {axis} to match the sparse one, but got shape {dense.shape}."
         )
-    row, col = (xumo.move_beside(part, dense.data) for part in places)
+    row, col = (xumo.Device.of(dense).put(part) for part in places)
     dense = moveaxis(dense, axis, 0)
-    terms = dense[col] * reshape(data, (len(row),) + (1,) * (dense.ndim - 1))
+    terms = read_at(dense, (col,)) * reshape(data, (len(row),) + (1,) * (dense.ndim - 1))
     return moveaxis(add_at(terms, key=(row,), shape=(shape[0], *dense.shape[1:])), 0, -2)

@@ -5,13 +5,14 @@ from collections.abc import Callable
 from typing import Any
 
 from dnn import xumo
-from dnn.core import checks, extras
+from dnn.core import extras
 from dnn.core.errors import DNNValueError
-from dnn.graph.tensor import Tensor, TensorLike, wrap
+from dnn.graph import checks
+from dnn.graph.tensor import Tensor, TensorLike
 from dnn.ops import error_function as formulas
 from dnn.ops.conversion import to_float, to_tensor
 from dnn.ops.numpy.arithmetic import exp
-from dnn.ops.primitive import Primitive, Rule, operation
+from dnn.ops.primitive import Elementwise, Rule, operation
 from dnn.xumo import Array
 
 __all__ = ["digamma", "erf", "erfc", "erfcinv", "erfinv", "lgamma", "ndtr", "polygamma"]
@@ -31,18 +32,18 @@ def _provided(name: str, theirs: str) -> Callable[..., Array]:
     return forward
 
 
-def _from_scipy(name: str, *rules: Rule | None, theirs: str | None = None) -> Primitive:
-    return Primitive(name, _provided(name, theirs or name), *rules)
+def _from_scipy(name: str, *rules: Rule | None, theirs: str | None = None) -> Elementwise:
+    return Elementwise(name, _provided(name, theirs or name), *rules)
 
 
 # exp(-rate x^2), without the overflow of x^2.
-_BELL = Primitive(
+_BELL = Elementwise(
     "bell",
     lambda xp, x, rate: xp.exp(xp.square(xp.minimum(xp.abs(x), formulas.FAR)) * -rate),
     lambda dy, y, x, rate: dy * (x * y) * (-2 * rate),
 )
 
-_ERF = Primitive("erf", formulas.erf, lambda dy, y, x: dy * _BELL(x, rate=1.0) * _ERF_SLOPE)
+_ERF = Elementwise("erf", formulas.erf, lambda dy, y, x: dy * _BELL(x, rate=1.0) * _ERF_SLOPE)
 
 
 @operation
@@ -51,7 +52,7 @@ def erf(x: TensorLike) -> Tensor:
     return _ERF(to_float(x))
 
 
-_ERFC = Primitive("erfc", formulas.erfc, lambda dy, y, x: dy * _BELL(x, rate=1.0) * -_ERF_SLOPE)
+_ERFC = Elementwise("erfc", formulas.erfc, lambda dy, y, x: dy * _BELL(x, rate=1.0) * -_ERF_SLOPE)
 
 
 @operation
@@ -60,7 +61,7 @@ def erfc(x: TensorLike) -> Tensor:
     return _ERFC(to_float(x))
 
 
-_NDTR = Primitive(
+_NDTR = Elementwise(
     "ndtr", formulas.ndtr, lambda dy, y, x: dy * _BELL(x, rate=0.5) / math.sqrt(2 * math.pi)
 )
 
@@ -89,7 +90,7 @@ def erfcinv(x: TensorLike) -> Tensor:
     return _ERFCINV(to_float(x))
 
 
-_LGAMMA: Primitive = _from_scipy("lgamma", lambda dy, y, x: dy * _DIGAMMA(x), theirs="gammaln")
+_LGAMMA: Elementwise = _from_scipy("lgamma", lambda dy, y, x: dy * _DIGAMMA(x), theirs="gammaln")
 
 
 @operation
@@ -98,7 +99,7 @@ def lgamma(x: TensorLike) -> Tensor:
     return _LGAMMA(to_float(x))
 
 
-_DIGAMMA: Primitive = _from_scipy("digamma", lambda dy, y, x: dy * _polygamma(to_tensor(1), x))
+_DIGAMMA: Elementwise = _from_scipy("digamma", lambda dy, y, x: dy * _POLYGAMMA(to_tensor(1), x))
 
 
 @operation
@@ -107,7 +108,7 @@ def digamma(x: TensorLike) -> Tensor:
     return _DIGAMMA(to_float(x))
 
 
-_POLYGAMMA: Primitive = _from_scipy(
+_POLYGAMMA: Elementwise = _from_scipy(
     "polygamma", None, lambda dy, y, n, x: dy * _POLYGAMMA(n + 1, x)
 )
 
@@ -116,15 +117,11 @@ _POLYGAMMA: Primitive = _from_scipy(
 def polygamma(n: TensorLike, x: TensorLike) -> Tensor:
     """Return the `n`th derivative of `digamma`. The integers `n` broadcast against `x`."""
     order = to_tensor(n)
-    if order.dtype.kind not in "iu":
+    if order.dtype.kind not in "iu" or (isinstance(n, int) and n < 0):
         raise _bad_order(n)
-    checks.reject(order.data < 0, order.data, _bad_order)
-    return _polygamma(order, to_float(x))
+    checks.reject(order < 0, order, _bad_order)
+    return _POLYGAMMA(order, to_float(x))
 
 
 def _bad_order(n: Any) -> Exception:
     return DNNValueError(f"ops.polygamma expects integers from 0 up as `n`, but got {n!r}.")
-
-
-def _polygamma(n: Tensor, x: Tensor) -> Tensor:
-    return _POLYGAMMA(wrap(xumo.move_beside(n.data, x.data)), x)

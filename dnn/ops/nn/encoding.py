@@ -2,13 +2,14 @@
 
 from typing import Any
 
-from dnn import xumo
 from dnn.core import arguments
 from dnn.core.dtypes import as_dtype
-from dnn.graph.tensor import Tensor, TensorLike, wrap
-from dnn.ops.conversion import plain_number, to_tensor
+from dnn.graph.tensor import Tensor, TensorLike
+from dnn.ops.conversion import plain_number, to_tensor, widened
 from dnn.ops.numpy import reductions
-from dnn.ops.numpy.shapes import moveaxis
+from dnn.ops.numpy.creation import arange
+from dnn.ops.numpy.logic import equal
+from dnn.ops.numpy.shapes import expand_dims, moveaxis
 from dnn.ops.primitive import operation
 
 
@@ -19,9 +20,11 @@ def one_hot(
     """Return rows with a 1 at each index of `x`. An index out of range gives a row of zeros."""
     arguments.reject_unsupported("ops.one_hot", sparse=sparse)
     count = arguments.integer("ops.one_hot", "num_classes", plain_number(num_classes), 0)
-    indices = to_tensor(x).data
-    classes = xumo.get_array_module(indices).arange(count)
-    return moveaxis(wrap((indices[..., None] == classes).astype(as_dtype(dtype))), -1, axis)
+    indices = to_tensor(x).detach()
+    if indices.dtype == "float16":  # It cannot hold every class number.
+        indices = widened(indices)
+    hot = equal(expand_dims(indices, -1), arange(count))
+    return moveaxis(to_tensor(hot, as_dtype(dtype)), -1, axis)
 
 
 @operation

@@ -1,17 +1,24 @@
 """New tensors."""
 
+import math
 from typing import Any
+
+import numpy as np
 
 from dnn import xumo
 from dnn.core import arguments
 from dnn.core.dtypes import as_dtype
+from dnn.graph.tape import tape_for
 from dnn.graph.tensor import Tensor, TensorLike, wrap
 from dnn.ir.types import same_as_first
 from dnn.ops.conversion import plain_number, promote, to_tensor
 from dnn.ops.numpy.logic import where
 from dnn.ops.numpy.rounding import floor
 from dnn.ops.numpy.shapes import broadcast_to, known_sizes, moveaxis, reshape
-from dnn.ops.primitive import BROADCAST_TO, Primitive, creation, operation
+from dnn.ops.primitive import BROADCAST_TO, CAST, Primitive, creation, operation
+
+# From so many elements on, a constant in a record is one number, and not an array to fill and read.
+_LARGE = 2**15
 
 _COPY = Primitive("copy", lambda xp, x: x.copy(), lambda dy, y, x: dy, infer=same_as_first)
 
@@ -31,20 +38,20 @@ def copy(x: TensorLike) -> Tensor:
 @creation
 def zeros(shape: Any, dtype: Any = None) -> Tensor:
     """Return zeros, by default float32, on the current device."""
-    return wrap(xumo.current_module().zeros(known_sizes("zeros", shape), as_dtype(dtype)))
+    return _filled(xumo.current_module(), known_sizes("zeros", shape), 0, as_dtype(dtype))
 
 
 @creation
 def ones(shape: Any, dtype: Any = None) -> Tensor:
     """Return ones, by default float32, on the current device."""
-    return wrap(xumo.current_module().ones(known_sizes("ones", shape), as_dtype(dtype)))
+    return _filled(xumo.current_module(), known_sizes("ones", shape), 1, as_dtype(dtype))
 
 
 @operation
 def full(shape: Any, fill_value: TensorLike, dtype: Any = None) -> Tensor:
     """Return `fill_value` broadcast to `shape`, as float32 unless `dtype` says otherwise."""
     value = to_tensor(fill_value, as_dtype(dtype))
-    return _COPY(BROADCAST_TO(value, shape=known_sizes("full", shape)))
+    return _repeated(value, known_sizes("full", shape))
 
 
 @operation
@@ -71,7 +78,19 @@ def full_like(x: TensorLike, fill_value: TensorLike, dtype: Any = None) -> Any:
 def _filled_like(x: TensorLike, value: float, dtype: Any) -> Tensor:
     x = to_tensor(x)
     dtype = x.dtype if dtype is None else as_dtype(dtype)
-    return wrap(xumo.get_array_module(x._array).full(x.shape, value, dtype))
+    return _filled(xumo.get_array_module(x._array), x.shape, value, dtype)
+
+
+def _filled(xp: Any, shape: tuple[int, ...], value: float, dtype: np.dtype[Any]) -> Tensor:
+    if xp is np and math.prod(shape) >= _LARGE and dtype.kind in "biuf" and tape_for(()):
+        return _repeated(wrap(np.full((), value, dtype)), shape)
+    zero = isinstance(value, int) and value == 0  # Not -0.0.
+    return wrap(xp.zeros(shape, dtype) if zero else xp.full(shape, value, dtype))
+
+
+def _repeated(value: Tensor, shape: tuple[int, ...]) -> Tensor:
+    """Copy by a cast, which a plan fuses with the ops that read it."""
+    return CAST(BROADCAST_TO(value, shape=shape), dtype=value.dtype)
 
 
 @creation

@@ -4,17 +4,19 @@ from typing import Any
 
 from dnn.core.dtypes import as_dtype
 from dnn.graph.tensor import Tensor, TensorLike
+from dnn.ir.types import same_as_first
 from dnn.ops.axes import Axes
 from dnn.ops.conversion import to_number, to_tensor
 from dnn.ops.numpy.reductions import merge_axes, reduce
 from dnn.ops.numpy.shapes import moveaxis, ravel_or_axis, reshape
 from dnn.ops.numpy.tiling import flip, pad
-from dnn.ops.primitive import Primitive, operation, total_dtype, with_axes
+from dnn.ops.primitive import Primitive, Reduction, operation, total_dtype, with_axes
 
 _CUMSUM: Primitive = Primitive(
     "cumsum",
     lambda xp, x, axis: x.cumsum(axis, dtype=x.dtype),
     lambda dy, y, x, axis: flip(_CUMSUM(flip(dy, axis), axis=axis), axis),
+    infer=same_as_first,
 )
 
 
@@ -44,7 +46,9 @@ def _cumprod_rule(dy: Tensor, y: Tensor, x: Tensor) -> Any:
     return _delayed(y) * total
 
 
-_CUMPROD = Primitive("cumprod", lambda xp, x: x.cumprod(-1, dtype=x.dtype), _cumprod_rule)
+_CUMPROD = Primitive(
+    "cumprod", lambda xp, x: x.cumprod(-1, dtype=x.dtype), _cumprod_rule, infer=same_as_first
+)
 
 
 @operation
@@ -61,7 +65,7 @@ def _prod_rule(dy: Tensor, y: Tensor, x: Tensor, axes: tuple[int, ...], keepdims
     return with_axes(dy, x, axes) * moveaxis(others, range(-len(axes), 0), axes)
 
 
-_PROD = Primitive(
+_PROD = Reduction(
     "prod",
     lambda xp, x, axes, keepdims: x.prod(axis=axes, dtype=total_dtype(x), keepdims=keepdims),
     _prod_rule,

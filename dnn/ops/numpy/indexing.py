@@ -18,6 +18,8 @@ from dnn.ops.numpy.shapes import ravel_or_axis
 from dnn.ops.primitive import Primitive, View, has_kernels, operation, sized_by_values
 from dnn.xumo import Array
 
+_WHOLE = Slice(None, None, None)
+
 
 def combine_at(xp: Any, ufunc: str, into: Array, key: Any, values: Array) -> Array:
     """Return `into`, which is spent, after `ufunc.at`. CuPy has that only for wide types."""
@@ -42,6 +44,15 @@ def _scatter_add(xp: Any, values: Array, *arrays: Array, key: Key, shape: Any) -
     return result
 
 
+def _gather(xp: Any, x: Array, *arrays: Array, key: Key) -> Array:
+    """`take` is several times faster than indexing, but would copy an `x` that has gaps."""
+    if xp is np and key[-1] is ARRAY and all(part == _WHOLE for part in key[:-1]):
+        (index,) = arrays
+        if index.dtype.kind == "i" and len(key) <= x.ndim and x.flags.c_contiguous:
+            return x.take(index, len(key) - 1)
+    return x[decode(key, arrays)]
+
+
 def _gathered(x: ArrayType, *indices: ArrayType, key: Key) -> ArrayType | None:
     """Let NumPy index an array whose elements take no bytes. A mask's values decide the shape."""
     if not x.size or any(index.dtype.kind not in "iu" for index in indices):
@@ -64,7 +75,7 @@ _PLACE: Primitive = Primitive(
 )
 _GATHER: Primitive = Primitive(
     "gather",
-    lambda xp, x, *arrays, key: x[decode(key, arrays)],
+    _gather,
     lambda dy, y, x, *indices, key: _SCATTER_ADD(dy, *indices, key=key, shape=x.shape),
     infer=_gathered,
     label="get_item",

@@ -7,10 +7,11 @@ from dnn.core import arguments
 from dnn.core.errors import DNNShapeError
 from dnn.graph.tensor import Tensor, TensorLike
 from dnn.ops.conversion import to_tensor
-from dnn.ops.numpy.indexing import add_at
+from dnn.ops.numpy.creation import arange
+from dnn.ops.numpy.indexing import add_at, read_at
 from dnn.ops.numpy.logic import where
 from dnn.ops.numpy.reductions import sum
-from dnn.ops.numpy.shapes import moveaxis
+from dnn.ops.numpy.shapes import expand_dims, moveaxis
 from dnn.ops.primitive import operation
 
 
@@ -28,15 +29,16 @@ def triu(x: TensorLike, k: int = 0) -> Any:
     return where(_lower("ops.triu", x, k - 1), False, x)
 
 
-def _lower(owner: str, x: Tensor, k: int) -> xumo.Array:
+def _lower(owner: str, x: Tensor, k: int) -> Any:
     if x.ndim < 2:
         raise DNNShapeError(f"{owner} needs two axes or more, but got shape {x.shape}.")
-    xp = xumo.get_array_module(x.data)
-    return xp.tri(*x.shape[-2:], arguments.integer(owner, "k", k), dtype=bool)
+    rows, columns = x.shape[-2:]
+    k = max(min(arguments.integer(owner, "k", k), 2**30), -(2**30))  # To stay within int32.
+    return expand_dims(arange(rows) + k, 1) >= arange(columns)
 
 
 def _diagonal_key(x: Tensor, length: int, offset: int) -> tuple[xumo.Array, xumo.Array]:
-    steps = xumo.get_array_module(x.data).arange(length)
+    steps = xumo.Device.of(x).xm.arange(length)
     return steps + max(-offset, 0), steps + max(offset, 0)
 
 
@@ -48,7 +50,7 @@ def diagonal(x: TensorLike, offset: int = 0, axis1: int = 0, axis2: int = 1) -> 
         raise DNNShapeError(f"ops.diagonal needs two axes or more, but got shape {x.shape}.")
     x = moveaxis(x, (axis1, axis2), (-2, -1))
     length = min(x.shape[-2] + min(offset, 0), x.shape[-1] - max(offset, 0))
-    return x[(..., *_diagonal_key(x, length, offset))]
+    return read_at(x, (..., *_diagonal_key(x, length, offset)))
 
 
 @operation

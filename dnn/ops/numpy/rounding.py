@@ -12,7 +12,7 @@ from dnn.graph.tensor import Tensor, TensorLike
 from dnn.ops.conversion import promote_to_numbers, to_tensor
 from dnn.ops.numpy.elementwise import binary, unary
 from dnn.ops.numpy.logic import isnan, isneginf, isposinf, where
-from dnn.ops.primitive import Primitive, operation
+from dnn.ops.primitive import Elementwise, operation
 
 floor = unary("floor")
 ceil = unary("ceil")
@@ -24,9 +24,15 @@ mod = binary(
     convert=promote_to_numbers,
 )
 
-_TRUNC = Primitive("trunc", lambda xp, x: xp.trunc(x) if x.dtype.kind == "f" else x)
-_ROUND = Primitive(
-    "round", lambda xp, x, decimals: x if x.dtype.kind == "b" else xp.round(x, decimals)
+
+def _is_whole(x: Any, decimals: int) -> bool:
+    return bool(x.dtype.kind == "b" or (x.dtype.kind != "f" and decimals >= 0))
+
+
+_TRUNC = Elementwise("trunc", lambda xp, x: xp.trunc(x) if x.dtype.kind == "f" else x.copy())
+_ROUND = Elementwise(
+    "round",
+    lambda xp, x, decimals: x.copy() if _is_whole(x, decimals) else xp.round(x, decimals),
 )
 
 

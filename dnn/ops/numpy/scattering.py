@@ -1,93 +1,66 @@
-"""Windows of a tensor, and writing into a copy by index. An index out of range raises."""
+"""Writing into a copy by index. An index out of range raises."""
 
-import builtins
 import math
-import operator
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from dnn import xumo
-from dnn.core import arguments, checks
+from dnn.core import arguments
 from dnn.core.errors import DNNIndexError, DNNShapeError
+from dnn.graph import checks
 from dnn.graph.tensor import Tensor, TensorLike, wrap
+from dnn.graph.transfer import move
+from dnn.ir.types import same_as_first
 from dnn.ops.conversion import to_number, to_tensor
+from dnn.ops.numpy import reductions
 from dnn.ops.numpy.arithmetic import maximum
 from dnn.ops.numpy.creation import full, ones_like
-from dnn.ops.numpy.indexing import add_at, check_range, combine_at, integer_indices
+from dnn.ops.numpy.indexing import add_at, check_range, combine_at, integer_indices, read_at
 from dnn.ops.numpy.logic import equal, where
 from dnn.ops.numpy.shapes import broadcast_to, known_sizes, reshape
 from dnn.ops.primitive import Primitive, operation, sized_by_values
 from dnn.xumo import Array
 
 
-def _window(name: str, shape: tuple[int, ...], starts: Any, sizes: Sequence[int]) -> Any:
-    with xumo.Device("cpu"):
-        corner = xumo.to_cpu(integer_indices(name, starts))
-    if corner.shape != (len(shape),) or len(sizes) != len(shape):
-        raise DNNShapeError(
-            f"ops.{name} needs a start and a size for each axis of shape {shape}, but got "
-            f"{corner.tolist()} and {tuple(sizes)}."
-        )
-    key = []
-    for start, size, limit in zip(corner.tolist(), map(operator.index, sizes), shape, strict=True):
-        first = start + limit if start < 0 else start
-        last = limit if size == -1 else first + size
-        if not 0 <= first <= last <= limit:
-            raise DNNIndexError(
-                f"ops.{name}: a window of shape {tuple(sizes)} at {corner.tolist()} does not fit "
-                f"in shape {shape}."
-            )
-        key.append(builtins.slice(first, last))
-    return tuple(key)
-
-
-@operation
-def slice(inputs: TensorLike, start_indices: TensorLike, shape: Sequence[int]) -> Any:
-    """Return the window of that shape at `start_indices`; a size of -1 reaches to the end."""
-    x = to_tensor(inputs)
-    return x[_window("slice", x.shape, start_indices, known_sizes("slice", shape))]
-
-
-def _overwritten(xp: Any, x: Array, updates: Array, key: Any) -> Array:
+def _overwritten(xp: Any, x: Array, updates: Array, rows: Array) -> Array:
     result = x.copy()
-    result[key] = updates
+    result[rows] = updates
     return result
 
 
 _OVERWRITE: Primitive = Primitive(
-    "slice_update",
+    "scatter_set",
     _overwritten,
-    lambda dy, y, x, updates, key: _OVERWRITE(dy, wrap(dy.dtype.type(0)), key=key),
-    lambda dy, y, x, updates, key: dy[key],
+    lambda dy, y, x, updates, rows: _OVERWRITE(dy, wrap(dy.dtype.type(0)), rows),
+    lambda dy, y, x, updates, rows: read_at(dy, (rows,)),
+    infer=same_as_first,
+    label="scatter_update",
 )
 
 
-@operation
-def slice_update(inputs: TensorLike, start_indices: TensorLike, updates: TensorLike) -> Tensor:
-    """Return a copy of `inputs` with `updates` written at `start_indices`."""
-    x = to_tensor(inputs)
-    updates = to_tensor(updates, x.dtype)
-    return _OVERWRITE(
-        x, updates, key=_window("slice_update", x.shape, start_indices, updates.shape)
-    )
+def _indices(name: str, indices: TensorLike) -> Any:
+    """Return `indices` as int64, on the device of the operation."""
+    return to_tensor(move(integer_indices(name, indices), xumo.Device.current()), "int64")
 
 
 def _rows(name: str, indices: TensorLike, values: Tensor, shape: tuple[int, ...]) -> Any:
     """Merge the indexed axes of `shape`: return row numbers, their values, and the new shape."""
-    index = integer_indices(name, indices)
+    index = _indices(name, indices)
     if index.ndim == 0 or not 0 < index.shape[-1] <= len(shape):
         raise DNNShapeError(
             f"ops.{name} needs indices whose last axis holds 1 to {len(shape)} coordinates in "
             f"shape {shape}, but got shape {index.shape}."
         )
     depth = index.shape[-1]
-    rows: Array = 0
+    rows: Any = None
     for axis, size in enumerate(shape[:depth]):
-        column = index[..., axis].reshape(-1).astype("int64")
+        column = reshape(index[..., axis], -1)
         check_range(name, column, axis, shape)
-        rows = rows * size + column % (size or 1)
+        # A GPU goes on after a failed check, and must stay within the array.
+        column = column % (size or 1)
+        rows = column if rows is None else rows * size + column
     values = broadcast_to(values, (*index.shape[:-1], *shape[depth:]))
     merged = (math.prod(shape[:depth]), *shape[depth:])
     return rows, reshape(values, (rows.size, *shape[depth:])), merged
@@ -113,7 +86,7 @@ def scatter_update(
     reduction = arguments.choice("ops.scatter_update", "reduction", reduction, tuple(_COMBINE))
     x = to_tensor(inputs)
     rows, updates, merged = _rows("scatter_update", indices, to_tensor(updates, x.dtype), x.shape)
-    return reshape(_COMBINE[reduction](reshape(x, merged), updates, rows=rows), x.shape)
+    return reshape(_COMBINE[reduction](reshape(x, merged), updates, rows), x.shape)
 
 
 def _last_of_each(rows: Array) -> Array:
@@ -121,46 +94,61 @@ def _last_of_each(rows: Array) -> Array:
     return rows.size - 1 - xumo.get_array_module(rows).unique(rows[::-1], return_index=True)[1]
 
 
-def _set(x: Tensor, updates: Tensor, rows: Array) -> Tensor:
+def _last_mentions(xp: Any, rows: Array, count: int) -> Array:
+    places = xp.arange(rows.size, dtype=rows.dtype)
+    return combine_at(xp, "maximum", xp.zeros(count, rows.dtype), rows, places)[rows]
+
+
+_LAST_MENTIONS = Primitive("last_mentions", _last_mentions, infer=same_as_first)
+"""For each of `rows`, which are below `count`, the position of the last that equals it."""
+
+
+def _set(x: Tensor, updates: Tensor, rows: Tensor) -> Tensor:
     """Let every mention of a row write the last one's values, so that their order is free."""
-    xp = xumo.get_array_module(rows)
-    places = xp.arange(rows.size)
-    last = combine_at(xp, "maximum", xp.zeros(len(x), places.dtype), rows, places)[rows]
-    wins = wrap((last == places).reshape((rows.size,) + (1,) * (updates.ndim - 1)))
-    return _OVERWRITE(x, where(wins, updates, updates.detach()[last]), key=(rows,))
+    last = _LAST_MENTIONS(rows, count=len(x))
+    wins = last == wrap(xumo.Device.of(rows).xm.arange(rows.size))
+    wins = reshape(wins, (rows.size,) + (1,) * (updates.ndim - 1))
+    return _OVERWRITE(x, where(wins, updates, read_at(updates.detach(), (last,))), rows)
 
 
-def _add(x: Tensor, updates: Tensor, rows: Array) -> Any:
+def _add(x: Tensor, updates: Tensor, rows: Tensor) -> Any:
     return x + add_at(updates, key=(rows,), shape=x.shape)
 
 
-def _multiply(x: Tensor, updates: Tensor, rows: Array) -> Tensor:
-    """Multiply in rounds that each meet a row once, so that the gradient needs no division."""
-    xp = xumo.get_array_module(rows)
+def _multiply(x: Tensor, updates: Tensor, rows: Tensor) -> Tensor:
+    """Multiply in rounds that each meet a row once, so that the gradient needs no division.
+
+    The number of rounds depends on the values of `rows`, and so it reads them.
+    """
+    xp, numbers = xumo.Device.of(rows).xm, rows.data
     pending = xp.arange(rows.size)
     while True:
-        last = _last_of_each(rows[pending])
+        last = _last_of_each(numbers[pending])
         chosen, pending = pending[last], xp.delete(pending, last)
-        x = _OVERWRITE(x, x[rows[chosen]] * updates[chosen], key=(rows[chosen],))
+        met = wrap(numbers[chosen])
+        x = _OVERWRITE(x, read_at(x, (met,)) * read_at(updates, (chosen,)), met)
         if pending.size == 0:
             return x
 
 
-def _share(dy: Tensor, y: Tensor, x: Tensor, updates: Tensor, rows: Array) -> Any:
+def _share(dy: Tensor, y: Tensor, x: Tensor, updates: Tensor, rows: Tensor) -> Any:
     """What each of the values that tie for an extreme gets of its gradient."""
-    ties = _add(equal(x, y).astype(dy.dtype), equal(updates, y[rows]).astype(dy.dtype), rows)
-    return dy / maximum(ties, 1)
+    chosen = equal(updates, read_at(y, (rows,)))
+    return dy / maximum(_add(equal(x, y).astype(dy.dtype), chosen.astype(dy.dtype), rows), 1)
+
+
+def _share_of_updates(dy: Tensor, y: Tensor, x: Tensor, updates: Tensor, rows: Tensor) -> Any:
+    shares = read_at(_share(dy, y, x, updates, rows), (rows,))
+    return where(updates == read_at(y, (rows,)), shares, 0)
 
 
 def _extreme(name: str) -> Primitive:
-    def forward(xp: Any, x: Array, updates: Array, rows: Array) -> Array:
-        return combine_at(xp, name, x.copy(), rows, updates)
-
     return Primitive(
         f"scatter_{name}",
-        forward,
-        lambda dy, y, x, new, rows: where(x == y, _share(dy, y, x, new, rows), 0),
-        lambda dy, y, x, new, rows: where(new == y[rows], _share(dy, y, x, new, rows)[rows], 0),
+        lambda xp, x, updates, rows: combine_at(xp, name, x.copy(), rows, updates),
+        lambda dy, y, x, updates, rows: where(x == y, _share(dy, y, x, updates, rows), 0),
+        _share_of_updates,
+        infer=same_as_first,
     )
 
 
@@ -175,14 +163,13 @@ _COMBINE: dict[str | None, Any] = {
 
 def _segments(name: str, data: TensorLike, segment_ids: TensorLike, count: int | None) -> Any:
     """Return `data`, its segments, and the result's shape with a last row for negative ids."""
-    data, ids = to_tensor(data), integer_indices(name, segment_ids)
+    data, ids = to_tensor(data), _indices(name, segment_ids)
     if ids.ndim != 1 or data.shape[:1] != ids.shape:
         raise DNNShapeError(
             f"ops.{name} needs one id for each row of shape {data.shape}, but got {ids.shape}."
         )
-    ids = ids.astype("int64", copy=False)
     if count is None:
-        count = max(int(ids.max()) + 1, 0) if ids.size else 0
+        count = max(int(reductions.max(ids)) + 1, 0) if ids.size else 0
     else:
         count = arguments.integer(f"ops.{name}", "num_segments", count, 0)
         checks.reject(
@@ -190,7 +177,7 @@ def _segments(name: str, data: TensorLike, segment_ids: TensorLike, count: int |
             ids,
             lambda n: DNNIndexError(f"ops.{name}: id {n} is out of range for {count} segments."),
         )
-    return data, xumo.get_array_module(ids).where(ids < 0, count, ids), (count + 1, *data.shape[1:])
+    return data, where(ids < 0, count, ids), (count + 1, *data.shape[1:])
 
 
 @sized_by_values
@@ -209,7 +196,7 @@ def segment_max(
     """Like `segment_sum`, with the lowest value of the type for a segment that has no rows."""
     rows, ids, shape = _segments("segment_max", to_number(data), segment_ids, num_segments)
     lowest = -math.inf if rows.dtype.kind == "f" else np.iinfo(rows.dtype).min
-    return _COMBINE["max"](full(shape, lowest, rows.dtype), rows, rows=ids)[:-1]
+    return _COMBINE["max"](full(shape, lowest, rows.dtype), rows, ids)[:-1]
 
 
 @sized_by_values
@@ -218,7 +205,7 @@ def bincount(
 ) -> Tensor:
     """Count each integer of a vector, or of each row of a matrix; or sum their `weights`."""
     arguments.reject_unsupported("ops.bincount", sparse=sparse)
-    bins = integer_indices("bincount", x)
+    bins = _indices("bincount", x)
     amounts = ones_like(bins, "int32") if weights is None else to_number(weights)
     if bins.ndim not in (1, 2) or amounts.shape != bins.shape:
         raise DNNShapeError(
@@ -231,6 +218,6 @@ def bincount(
         lambda n: DNNIndexError(f"ops.bincount needs integers from 0 up, but got {n}."),
     )
     length = arguments.integer("ops.bincount", "minlength", minlength, 0)
-    length = max(length, int(bins.max()) + 1, 1) if bins.size else length
-    rows = [xumo.get_array_module(bins).arange(size)[:, None] for size in bins.shape[:-1]]
+    length = max(length, int(reductions.max(bins)) + 1, 1) if bins.size else length
+    rows = [xumo.Device.of(bins).xm.arange(size)[:, None] for size in bins.shape[:-1]]
     return add_at(amounts, key=(*rows, bins), shape=(*bins.shape[:-1], length))

@@ -4,10 +4,14 @@ import math
 from functools import partial
 from typing import Any
 
-from dnn.core import arguments, checks
+import numpy as np
+
+from dnn.core import arguments
 from dnn.core.errors import DNNShapeError
 from dnn.core.sizes import tried
+from dnn.graph import checks
 from dnn.graph.tensor import Tensor, TensorLike
+from dnn.ir.types import ArrayType, same_as_first
 from dnn.ops.axes import Axes, many_axes
 from dnn.ops.conversion import promote, to_float, to_tensor
 from dnn.ops.numpy.indexing import take, take_along_axis
@@ -17,13 +21,18 @@ from dnn.ops.numpy.rounding import ceil, floor
 from dnn.ops.numpy.shapes import expand_dims, moveaxis, ravel_or_axis, reshape
 from dnn.ops.primitive import Primitive, operation
 
+_INDEX = np.dtype("int32")
+
 _ARGSORT = Primitive(
-    "argsort", lambda xp, x, axis: xp.argsort(x, axis, kind="stable").astype("int32")
+    "argsort",
+    lambda xp, x, axis: xp.argsort(x, axis, kind="stable").astype("int32"),
+    infer=lambda x, axis: ArrayType(x.shape, _INDEX),
 )
 _SORT = Primitive(
     "sort",
     lambda xp, x, axis: xp.sort(x, axis),
     lambda dy, y, x, axis: take_along_axis(dy, _ARGSORT(_ARGSORT(x, axis=axis), axis=axis), axis),
+    infer=same_as_first,
 )
 
 
@@ -68,6 +77,7 @@ def in_top_k(targets: TensorLike, predictions: TensorLike, k: int) -> Any:
 _SEARCH = Primitive(
     "searchsorted",
     lambda xp, ordered, x, side: xp.searchsorted(ordered, xp.asarray(x), side).astype("int32"),
+    infer=lambda ordered, x, side: ArrayType(x.shape, _INDEX),
 )
 
 
@@ -100,7 +110,9 @@ def quantile(
     refusal = partial(arguments.invalid, "ops.quantile", "q", "from 0 to 1, or a vector of such")
     if levels.ndim > 1:
         raise refusal(q)
-    checks.reject(~((levels.data >= 0) & (levels.data <= 1)), levels.data, refusal)
+    if isinstance(q, int | float) and not 0 <= q <= 1:
+        raise refusal(q)
+    checks.reject(~((levels >= 0) & (levels <= 1)), levels, refusal)
     axes = many_axes("ops.quantile", axis, x.ndim)
     ordered = sort(merge_axes(x, axes))
     if ordered.shape[-1] == 0:

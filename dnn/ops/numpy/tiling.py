@@ -1,5 +1,6 @@
 """Repeating, reversing, shifting and padding along axes."""
 
+import builtins
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -12,7 +13,7 @@ from dnn.core.errors import DNNShapeError, DNNValueError
 from dnn.graph.tensor import Tensor, TensorLike, wrap
 from dnn.ops.axes import Axes, along, many_axes, one_axis
 from dnn.ops.conversion import to_host, to_tensor
-from dnn.ops.numpy.indexing import add_at, take
+from dnn.ops.numpy.indexing import add_at, read_at
 from dnn.ops.numpy.reductions import max, mean, min
 from dnn.ops.numpy.rounding import floor, round
 from dnn.ops.numpy.shapes import (
@@ -49,7 +50,7 @@ def repeat(x: TensorLike, repeats: TensorLike, axis: int | None = None) -> Any:
     ):
         raise arguments.invalid("ops.repeat", "repeats", f"a count, or {size} of them", repeats)
     if counts.size != 1:
-        return take(x, np.arange(size).repeat(counts), axis)
+        return _taken(x, np.arange(size).repeat(counts), axis)
     before, count, after = x.shape[:axis], counts.item(), x.shape[axis + 1 :]
     copies = broadcast_to(expand_dims(x, axis + 1), (*before, size, count, *after))
     return reshape(copies, (*before, size * count, *after))
@@ -143,16 +144,34 @@ def _surround(x: Tensor, axis: int, widths: list[int], fills: Any) -> Any:
     return concatenate([before, x, after], axis)
 
 
+def _taken(x: Tensor, positions: Any, axis: int) -> Any:
+    return read_at(x, (*[slice(None)] * axis, positions))
+
+
+def _margins(x: Tensor, axis: int, widths: list[int], mode: str) -> list[Any]:
+    """Return views of what goes before and after `x`, which is longer than either."""
+    size, (before, after) = x.shape[axis], widths
+    if mode == "edge":
+        return [x[along(axis, 0, 1)], x[along(axis, -1, None)]]
+    if mode == "wrap":
+        return [x[along(axis, size - before, size)], x[along(axis, 0, after)]]
+    gap = int(mode == "reflect")
+    ends = along(axis, gap, gap + before), along(axis, size - gap - after, size - gap)
+    return [flip(x[end], axis) for end in ends]
+
+
 def _extend(x: Tensor, axis: int, widths: list[int], mode: Any) -> Any:
     """Pad one axis with values that come from `x` itself."""
     if x.shape[axis] == 0:
         raise DNNShapeError(f"ops.pad in mode {mode!r} has nothing to extend in shape {x.shape}.")
+    if mode in _COPYING and builtins.max(widths) < x.shape[axis]:
+        return _surround(x, axis, widths, _margins(x, axis, widths, mode))
     if mode in _COPYING:
-        return take(x, np.pad(np.arange(x.shape[axis]), widths, mode), axis)
+        return _taken(x, np.pad(np.arange(x.shape[axis]), widths, mode), axis)
     if mode in _STATISTICS:
         fill = _STATISTICS[mode](x, axis, True)
         return _surround(x, axis, widths, [fill if fill.dtype == x.dtype else round(fill)] * 2)
-    xp = xumo.get_array_module(x.data)
+    xp = xumo.Device.of(x).xm
     shape = (-1,) + (1,) * (x.ndim - 1 - axis)
     rise, fall = (xp.arange(width).reshape(shape) / (width or 1) for width in widths)
     ramps = [x[along(axis, None, 1)] * wrap(rise), x[along(axis, -1, None)] * wrap(fall[::-1])]
