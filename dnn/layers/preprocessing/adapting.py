@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dnn import xumo
-from dnn.core import arguments
+from dnn.core import arguments, revision
 from dnn.core.errors import DNNError, DNNTypeError, DNNValueError
 from dnn.graph import Tensor
 from dnn.graph.tensor import as_array
@@ -41,6 +41,7 @@ class AdaptedLayer(Layer):
             raise
         finally:
             self.reset_state()
+            revision.advance()
 
     def reset_state(self) -> None:
         """Forget the batches that `update_state` has seen."""

@@ -5,40 +5,39 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from dnn import ops, xumo
+from dnn import ops
 from dnn.core import arguments
 from dnn.core.seeds import SeedGenerator
 from dnn.graph import Tensor
 from dnn.layers.preprocessing.image import ImageLayer
-from dnn.layers.preprocessing.warping import FILL_MODES, pick, warp
-from dnn.ops.random.draws import first_index
-from dnn.ops.random.sampling import Draw
+from dnn.layers.preprocessing.warping import FILL_MODES, has_warp_kernel, pick, warp
+from dnn.ops.random.draws import draw_key
+from dnn.ops.random.primitives import BITS
 
 _Factor = float | Sequence[float]
 _Range = tuple[float, float]
 
 
 class RandomImageLayer(ImageLayer):
-    """Its plan is two uniform fractions for each image, drawn on the host; None at inference."""
+    """Its plan is two uniform fractions for each image, in float64; None at inference."""
 
     def __init__(self, seed: int | None, data_format: str | None = None, **kwargs: Any) -> None:
         super().__init__(data_format, **kwargs)
         self.seed = None if seed is None else arguments.integer(self, "seed", seed)
         self.generator = SeedGenerator(self.seed)
 
-    def _plan(self, shape: tuple[int, ...], training: bool) -> NDArray[Any] | None:
+    def _plan(self, shape: tuple[int, ...], training: bool) -> Any:
         if not training:
             return None
-        count = shape[0]
-        draw = Draw(np, self.generator.next(), first_index((count, 2)), 2 * count)
-        return np.asarray(draw.fractions().reshape(count, 2).T)
+        sizes = shape[0], 2
+        bits = BITS(draw_key(self.generator, sizes), shape=sizes, dtype=np.dtype("float64"))
+        return ops.unstack((bits + 0.5) * 2.0**-32, axis=1)
 
     def _transform(self, images: Tensor, plan: Any, *, nearest: bool) -> Any:
         return images if plan is None else self._change(images, plan, nearest)
 
-    def _change(self, images: Tensor, fractions: NDArray[Any], nearest: bool) -> Any:
+    def _change(self, images: Tensor, fractions: Sequence[Any], nearest: bool) -> Any:
         raise NotImplementedError
 
     def _pair(self, name: str, value: Any, *limits: float) -> _Range:
@@ -59,6 +58,12 @@ def _within(bounds: _Range, fractions: Any) -> Any:
     return bounds[0] + (bounds[1] - bounds[0]) * fractions
 
 
+def _maps(count: int, entries: Sequence[Any]) -> Any:
+    """Return the matrices for `warp`, from six entries that are numbers or one for each image."""
+    columns = [ops.broadcast_to(ops.cast(entry, "float64"), (count,)) for entry in entries]
+    return ops.reshape(ops.stack(columns, -1), (count, 2, 3))
+
+
 class RandomFlip(RandomImageLayer):
     """Mirror half of the images: "horizontal", "vertical", or each way independently."""
 
@@ -73,13 +78,22 @@ class RandomFlip(RandomImageLayer):
         modes = ("horizontal", "vertical", "horizontal_and_vertical")
         self.mode = arguments.choice(self, "mode", mode, modes)
 
-    def _change(self, images: Tensor, fractions: NDArray[Any], nearest: bool) -> Any:
-        def order(axis: int, direction: str) -> NDArray[Any]:
-            plain = np.arange(images.shape[axis])
-            flipped = (fractions[axis - 1, :, None] < 0.5) & (direction in self.mode)
-            return np.where(flipped, plain[::-1], plain)
+    def _change(self, images: Tensor, fractions: Sequence[Any], nearest: bool) -> Any:
+        signs = [
+            ops.where(share < 0.5, -1, 1) if direction in self.mode else 1
+            for share, direction in zip(fractions, ("vertical", "horizontal"), strict=True)
+        ]
+        count, height, width, _ = images.shape
+        if has_warp_kernel(images):
+            return warp(
+                images, _maps(count, (signs[0], 0, 0, 0, signs[1], 0)), "nearest", 0.0, True
+            )
 
-        return pick(images, order(1, "vertical"), order(2, "horizontal"))
+        def order(sign: Any, size: int) -> Any:
+            plain = ops.arange(size)
+            return ops.where(ops.reshape(sign, (-1, 1)) < 0, size - 1 - plain, plain)
+
+        return pick(images, order(signs[0], height), order(signs[1], width))
 
 
 class RandomCrop(RandomImageLayer):
@@ -101,11 +115,14 @@ class RandomCrop(RandomImageLayer):
         self._set_size(height, width)
 
     def _transform(self, images: Tensor, plan: Any, *, nearest: bool) -> Any:
-        spare = np.subtract(images.shape[1:3], (self.height, self.width))
-        if plan is None or spare.min() < 0:
+        spare = images.shape[1] - self.height, images.shape[2] - self.width
+        if plan is None or min(spare) < 0:
             return self._fitted(images, nearest)
-        tops, lefts = (plan * (spare[:, None] + 1)).astype("int64")[:, :, None]
-        return pick(images, tops + np.arange(self.height), lefts + np.arange(self.width))
+        rows, columns = (
+            ops.cast(share * (room + 1), "int64")[:, None] + ops.arange(size)
+            for share, room, size in zip(plan, spare, (self.height, self.width), strict=True)
+        )
+        return pick(images, rows, columns)
 
 
 class RandomWarp(RandomImageLayer):
@@ -132,13 +149,12 @@ class RandomWarp(RandomImageLayer):
         self.interpolation = arguments.choice(self, "interpolation", interpolation, options)
         self.fill_value = arguments.number(self, "fill_value", fill_value)
 
-    def _change(self, images: Tensor, fractions: NDArray[Any], nearest: bool) -> Any:
-        entries = np.broadcast_arrays(*self._map(fractions, *images.shape[1:3]))
-        maps = np.stack(entries, -1).reshape(-1, 2, 3)
+    def _change(self, images: Tensor, fractions: Sequence[Any], nearest: bool) -> Any:
+        maps = _maps(len(images), self._map(fractions, *images.shape[1:3]))
         nearest = nearest or self.interpolation == "nearest"
         return warp(images, maps, self.fill_mode, self.fill_value, nearest)
 
-    def _map(self, fractions: NDArray[Any], height: int, width: int) -> tuple[Any, ...]:
+    def _map(self, fractions: Sequence[Any], height: int, width: int) -> tuple[Any, ...]:
         """Return the six entries of the matrices that `warp` takes, row by row."""
         raise NotImplementedError
 
@@ -165,7 +181,7 @@ class RandomTranslation(RandomWarp):
         self._down = self._range("height_factor", height_factor)
         self._right = self._range("width_factor", width_factor)
 
-    def _map(self, fractions: NDArray[Any], height: int, width: int) -> tuple[Any, ...]:
+    def _map(self, fractions: Sequence[Any], height: int, width: int) -> tuple[Any, ...]:
         down, right = _within(self._down, fractions[0]), _within(self._right, fractions[1])
         return 1, 0, -down * height, 0, 1, -right * width
 
@@ -189,9 +205,9 @@ class RandomRotation(RandomWarp):
         super().__init__(fill_mode, interpolation, seed, fill_value, data_format, **kwargs)
         self.factor = self._range("factor", factor)
 
-    def _map(self, fractions: NDArray[Any], height: int, width: int) -> tuple[Any, ...]:
+    def _map(self, fractions: Sequence[Any], height: int, width: int) -> tuple[Any, ...]:
         angles = 2 * math.pi * _within(self.factor, fractions[0])
-        cosine, sine = np.cos(angles), np.sin(angles)
+        cosine, sine = ops.cos(angles), ops.sin(angles)
         return cosine, sine, 0, -sine, cosine, 0
 
 
@@ -218,7 +234,7 @@ class RandomZoom(RandomWarp):
         self._tall = self._range("height_factor", height_factor)
         self._wide = None if width_factor is None else self._range("width_factor", width_factor)
 
-    def _map(self, fractions: NDArray[Any], height: int, width: int) -> tuple[Any, ...]:
+    def _map(self, fractions: Sequence[Any], height: int, width: int) -> tuple[Any, ...]:
         tall = 1 + _within(self._tall, fractions[0])
         wide = tall if self._wide is None else 1 + _within(self._wide, fractions[1])
         return tall, 0, 0, 0, wide, 0
@@ -235,8 +251,8 @@ class RandomTone(RandomImageLayer):
         if low >= high:
             raise arguments.invalid(self, "value_range", "in rising order", value_range)
 
-    def _change(self, images: Tensor, fractions: NDArray[Any], nearest: bool) -> Any:
-        per_image = xumo.move_beside(fractions[0].reshape(-1, 1, 1, 1), images.data)
+    def _change(self, images: Tensor, fractions: Sequence[Any], nearest: bool) -> Any:
+        per_image = ops.reshape(fractions[0], (len(images), 1, 1, 1))
         return ops.clip(self._toned(images, per_image), *self.value_range)
 
     def _toned(self, images: Any, fractions: Any) -> Any:
@@ -262,8 +278,8 @@ class RandomContrast(RandomTone):
         arguments.number(self, "factor", self.factor[0], 0, 1)
 
     def _toned(self, images: Any, fractions: Any) -> Any:
-        gains = _within((1 - self.factor[0], 1 + self.factor[1]), fractions)
-        # One axis at a time, and with the offset a whole row, NumPy's loops are long ones.
+        gains = ops.cast(_within((1 - self.factor[0], 1 + self.factor[1]), fractions), images.dtype)
+        # One axis at a time, and with the offset a whole row, the inner loops are long ones.
         means = ops.mean(ops.mean(images, 1, keepdims=True), 2, keepdims=True)
         return images * gains + ops.repeat(means * (1 - gains), images.shape[2], 2)
 
@@ -286,4 +302,4 @@ class RandomBrightness(RandomTone):
 
     def _toned(self, images: Any, fractions: Any) -> Any:
         low, high = self.value_range
-        return images + _within(self.factor, fractions) * (high - low)
+        return images + ops.cast(_within(self.factor, fractions) * (high - low), images.dtype)

@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from dnn import xumo
-from dnn.core import absent, arguments, checks
+from dnn import ops
+from dnn.core import absent, arguments
 from dnn.core.errors import DNNValueError
-from dnn.graph import Tensor
+from dnn.graph import Tensor, checks
 from dnn.layers.preprocessing.adapting import AdaptedLayer, finite_parts, nothing_seen
 from dnn.layers.preprocessing.encoding import Encoder
-from dnn.layers.preprocessing.values import finite_array, with_current
+from dnn.layers.preprocessing.values import constant, finite_array, with_current
 
 
 @absent.members
@@ -73,11 +73,10 @@ class Discretization(Encoder, AdaptedLayer):
     def call(self, inputs: Tensor) -> Any:
         if self.bin_boundaries is None:
             raise DNNValueError(f"{self.label} has no boundaries yet. Call its `adapt` first.")
-        x = inputs.data if inputs.dtype.kind == "f" else inputs.data.astype("float64")
-        xp = xumo.get_array_module(x)
-        checks.reject(xp.isnan(x), x, partial(_no_bin, self.label))
-        boundaries = xp.asarray(np.asarray(self.bin_boundaries, x.dtype))
-        return self._encode(xp.asarray(xp.searchsorted(boundaries, x, "right")))
+        x = inputs.detach() if inputs.dtype.kind == "f" else ops.cast(inputs, "float64")
+        checks.reject(ops.isnan(x), x, partial(_no_bin, self.label))
+        boundaries = constant(np.asarray(self.bin_boundaries, x.dtype))
+        return self._encode(ops.searchsorted(boundaries, x, "right"))
 
     def reset_state(self) -> None:
         self._sketch = _Sketch(max(math.ceil(1000 / self.epsilon), 10 * (self.num_bins or 0)))

@@ -6,18 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from dnn import ops, xumo
-from dnn.core import arguments, checks
+from dnn import ops
+from dnn.core import arguments
 from dnn.core.errors import DNNIndexError, DNNShapeError, DNNValueError
-from dnn.graph import Shape, Tensor
+from dnn.graph import Shape, Tensor, checks
 from dnn.graph.probing import probe
 from dnn.graph.symbolic import Spec
-from dnn.graph.tensor import wrap
 from dnn.layers.base.forms import is_built_in
 from dnn.layers.base.input_spec import InputSpec
 from dnn.layers.base.layer import Layer
 from dnn.ops.numpy.indexing import add_at
-from dnn.xumo import Array
 
 _OLDER_MODES = {"binary": "multi_hot", "tf-idf": "tf_idf"}
 
@@ -51,23 +49,27 @@ class Encoder(Layer):
         is_column = len(shape) > 1 and shape[-1] == 1
         return tuple(shape if self.output_mode == "one_hot" and not is_column else shape[:-1])
 
-    def _encode(self, indices: Array, weights: Any = None) -> Any:
+    def _encode(self, indices: Tensor, weights: Any = None) -> Any:
+        """An index of -1 counts nowhere."""
         if self.output_mode == "int":
-            return wrap(indices.astype(self._index_dtype, copy=False))
-        shape, xp = self._row_shape(indices.shape), xumo.get_array_module(indices)
-        rows = xp.arange(math.prod(shape)).reshape(shape + (1,) * (indices.ndim - len(shape)))
-        return self._count(xp.broadcast_to(rows, indices.shape), indices, shape, weights)
+            return ops.cast(indices, self._index_dtype)
+        shape = self._row_shape(indices.shape)
+        if self.output_mode == "one_hot":
+            return ops.one_hot(ops.reshape(indices, shape), self._depth(), dtype=self._dtype)
+        rows = ops.arange(math.prod(shape), dtype="int64")
+        rows = ops.reshape(rows, shape + (1,) * (indices.ndim - len(shape)))
+        return self._count(rows, indices, shape, weights)
 
-    def _count(self, rows: Array, indices: Array, shape: Any, weights: Any = None) -> Any:
-        """Count each index in its row of `shape`, flattened. An index of -1 counts nowhere."""
-        xp, depth = xumo.get_array_module(indices), self._depth()
-        amounts = wrap((indices >= 0).astype(self._dtype))
+    def _count(self, rows: Any, indices: Tensor, shape: Any, weights: Any = None) -> Any:
+        """Count each index in its row of `shape`, flattened. `rows` broadcasts to `indices`."""
+        depth = self._depth()
+        amounts = ops.cast(indices >= 0, self._dtype)
         if weights is not None:
             amounts = amounts * weights
-        places = rows * depth + xp.maximum(indices, 0)
-        counts = add_at(amounts, key=(xp.asarray(places),), shape=(math.prod(shape) * depth,))
+        places = rows * depth + ops.clip(indices, 0, depth - 1)
+        counts = add_at(amounts, key=(places,), shape=(math.prod(shape) * depth,))
         if self.output_mode == "multi_hot":
-            counts = wrap((counts.data != 0).astype(self._dtype))
+            counts = ops.cast(counts != 0, self._dtype)
         return ops.reshape(counts, (*shape, depth))
 
     def _output_specs(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -105,7 +107,7 @@ class CategoryEncoding(Encoder):
                     f"{self.label} expects `count_weights` of the input's shape {inputs.shape}, "
                     f"but got {count_weights.shape}."
                 )
-        indices = whole_numbers(self.label, inputs.data)
+        indices = whole_numbers(self.label, inputs)
         bad = (indices < 0) | (indices >= self.num_tokens)
         checks.reject(bad, indices, partial(_out_of_range, self.label, self.num_tokens))
         return self._encode(indices, count_weights)
@@ -114,13 +116,14 @@ class CategoryEncoding(Encoder):
         return self.num_tokens
 
 
-def whole_numbers(label: str, values: Array) -> Array:
+def whole_numbers(label: str, values: Tensor) -> Any:
     """Return `values` as int64. A float must be whole, and too small to have been rounded."""
+    values = values.detach()
     if values.dtype.kind == "f":
         limit = 2.0 ** (np.finfo(values.dtype).nmant + 1)
-        bad = (values != values.round()) | (abs(values) >= limit)
+        bad = (values != ops.floor(values)) | (abs(values) >= limit)
         checks.reject(bad, values, partial(_not_whole, label, values.dtype))
-    return values.astype("int64", copy=False)
+    return ops.cast(values, "int64")
 
 
 def _not_whole(label: str, dtype: Any, value: float) -> DNNValueError:

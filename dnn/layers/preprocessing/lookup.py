@@ -9,17 +9,29 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from dnn import xumo
-from dnn.core import arguments, checks
+from dnn import ops, xumo
+from dnn.core import arguments
 from dnn.core.dtypes import STRING
 from dnn.core.errors import DNNTypeError, DNNValueError, warn
-from dnn.graph import SymbolicTensor, Tensor
+from dnn.graph import SymbolicTensor, Tensor, checks
 from dnn.graph.context import context
 from dnn.graph.tensor import as_array, as_data, wrap
+from dnn.ir.types import same_as_first
 from dnn.layers.preprocessing.encoding import whole_numbers
 from dnn.layers.preprocessing.fingerprint import fingerprint
+from dnn.layers.preprocessing.values import constant
 from dnn.layers.preprocessing.vocabulary import VocabularyLayer, read_lines, unknown_token
+from dnn.ops.numpy.indexing import read_at
+from dnn.ops.primitive import Primitive
 from dnn.xumo import Array
+
+
+def _hashed(xp: Any, x: Array, buckets: int) -> Array:
+    found = [fingerprint(b"%d" % number) % buckets for number in xumo.to_cpu(x).flat]
+    return xp.asarray(np.array(found, "int64").reshape(x.shape))
+
+
+_HASH = Primitive("farmhash", _hashed, infer=same_as_first)
 
 
 class IntegerLookup(VocabularyLayer):
@@ -56,27 +68,24 @@ class IntegerLookup(VocabularyLayer):
         self._start(mask_token, oov_token, vocabulary, idf_weights)
 
     def call(self, inputs: Tensor) -> Any:
-        x = whole_numbers(self.label, inputs.data)
-        xp = xumo.get_array_module(x)
+        x = whole_numbers(self.label, inputs)
         if context.dry_run and self._vocabulary is None:
-            return self._encode(xp.zeros_like(x))
+            return self._encode(ops.zeros_like(x))
         self._known()
-        keys, values = xumo.move_beside(self._table.data, x)
-        places = xp.minimum(xp.searchsorted(keys, x), len(keys) - 1)
-        found = xp.take(keys, places) == x
+        keys, values = self._table[0], self._table[1]
+        places = ops.minimum(ops.searchsorted(keys, x), len(keys) - 1)
+        found = read_at(keys, (places,)) == x
         if not (self.num_oov_indices or self.invert or context.dry_run):
             checks.reject(~found, x, partial(unknown_token, self.label))
-        return self._encode(xp.where(found, xp.take(values, places), self._unknown(x)))
+        return self._encode(ops.where(found, read_at(values, (places,)), self._unknown(x)))
 
-    def _unknown(self, x: Array) -> Any:
+    def _unknown(self, x: Tensor) -> Any:
         """Return the result for each number, should it be missing from the table."""
         if self.invert or self.num_oov_indices < 2:
             return self.oov_token if self.invert else self._first_oov * self.num_oov_indices
         if self.oov_method == "floormod":
             return self._first_oov + x % self.num_oov_indices
-        digits = (b"%d" % number for number in xumo.to_cpu(x).flat)
-        buckets = np.array([fingerprint(text) % self.num_oov_indices for text in digits], "int64")
-        return self._first_oov + xumo.move_beside(buckets.reshape(x.shape), x)
+        return self._first_oov + _HASH(x, buckets=self.num_oov_indices)
 
     def _adopt(self, tokens: list[Any], weights: Any) -> None:
         super()._adopt(tokens, weights)
@@ -85,7 +94,7 @@ class IntegerLookup(VocabularyLayer):
             pairs.append((self.mask_token, self._mask_index()))
         table = np.array(pairs, "int64").reshape(-1, 2).T[:: -1 if self.invert else 1]
         # The keys in rising order, above their values.
-        self._table = Tensor(table.take(table[0].argsort(), axis=1))
+        self._table = constant(table.take(table[0].argsort(), axis=1))
 
     def _token(self, argument: str, value: Any) -> int:
         whole = isinstance(value, (float, np.floating)) and float(value).is_integer()
@@ -106,7 +115,7 @@ class IntegerLookup(VocabularyLayer):
         return tokens
 
     def _documents_in(self, data: Any) -> Iterable[Sequence[Any]]:
-        return _rows(whole_numbers(self.label, xumo.to_cpu(as_array(data))))
+        return _rows(_whole_on_host(self.label, as_array(data)))
 
 
 class StringVocabularyLayer(VocabularyLayer):
@@ -224,17 +233,22 @@ class StringLookup(StringVocabularyLayer):
         if self.invert:
             return self._tokens_at(inputs)
         indices = self._indices(self._strings(inputs).ravel().tolist()).reshape(inputs.shape)
-        return self._encode(xumo.Device.current().put(indices))
+        return self._encode(constant(indices))
 
     def _tokens_at(self, inputs: Tensor) -> Tensor:
         self._check_kind(inputs.dtype, strings=False)
         tokens = self._specials if context.dry_run else self._known().tokens
-        indices = whole_numbers(self.label, xumo.to_cpu(inputs.data))
+        indices = _whole_on_host(self.label, inputs.data)
         found = [tokens[i] if 0 <= i < len(tokens) else self.oov_token for i in indices.flat]
         return wrap(np.array(found, STRING).reshape(inputs.shape))
 
     def _documents_in(self, data: Any) -> Iterable[Sequence[Any]]:
         return _rows(self._strings(data))
+
+
+def _whole_on_host(label: str, values: Array) -> Any:
+    with xumo.Device("cpu"):
+        return whole_numbers(label, wrap(xumo.to_cpu(values))).data
 
 
 def _rows(tokens: NDArray[Any]) -> Iterable[list[Any]]:

@@ -14,7 +14,7 @@ from dnn.graph import Shape, Tensor
 from dnn.layers.base.input_spec import InputSpec, check_shape, known_size
 from dnn.layers.base.layer import Layer
 from dnn.layers.preprocessing.adapting import AdaptedLayer, finite_parts, nothing_seen
-from dnn.layers.preprocessing.values import finite_array, with_current
+from dnn.layers.preprocessing.values import constant, finite_array, with_current
 
 
 class Rescaling(Layer):
@@ -166,7 +166,7 @@ class Normalization(AdaptedLayer):
     def _spread(self, values: Any, sizes: tuple[int, ...]) -> Any:
         allowance.claim(sizes, self._dtype)
         try:
-            return Tensor(np.broadcast_to(values, sizes).astype(self._dtype))
+            return constant(np.broadcast_to(values, sizes).astype(self._dtype))
         except ValueError:
             raise DNNShapeError(
                 f"{self.label} has a `mean` of shape {np.shape(values)}, but the input has sizes "

@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from dnn import xumo
 from dnn.core import allowance, arguments
 from dnn.core.errors import DNNShapeError, DNNTypeError
 from dnn.graph import Shape, Tensor
 from dnn.graph.strings import as_strings
 from dnn.layers.preprocessing.lookup import StringVocabularyLayer
+from dnn.layers.preprocessing.values import constant
 
 # As in Keras, these know only ASCII. They work on UTF-8, whose other bytes they leave alone.
 _PUNCTUATION = string.punctuation.encode()
@@ -103,19 +103,21 @@ class TextVectorization(StringVocabularyLayer):
         return (*self._sample_shape(input_shape), width)
 
     def call(self, inputs: Tensor) -> Any:
-        put, shape = xumo.Device.current().put, self._sample_shape(inputs.shape)
+        shape = self._sample_shape(inputs.shape)
         documents = self._tokenized(self._samples(inputs))
         documents = [tokens[: self._length] for tokens in documents]
         lengths = np.array([len(tokens) for tokens in documents], "int64")
         indices = self._indices(list(itertools.chain.from_iterable(documents)))
         if self._in_place and self.output_mode in ("int", "one_hot"):
-            return self._encode(put(indices.reshape(inputs.shape)))
+            return self._encode(constant(indices.reshape(inputs.shape)))
         if self.output_mode != "int":
-            return self._count(put(np.arange(len(lengths)).repeat(lengths)), put(indices), shape)
+            return self._count(
+                constant(np.arange(len(lengths)).repeat(lengths)), constant(indices), shape
+            )
         width = self._length or lengths.max(initial=0)
         padded = np.zeros((len(lengths), width), "int64")
         padded[np.arange(width) < lengths[:, None]] = indices
-        return self._encode(put(padded.reshape(*shape, width)))
+        return self._encode(constant(padded.reshape(*shape, width)))
 
     def _step(self, name: str, value: Any, named: dict[str, Any]) -> Any:
         return value if callable(value) else arguments.choice(self, name, value, (*named, None))

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from dnn import xumo
 from dnn.core import arguments
 from dnn.core.errors import DNNError
-from dnn.graph.tensor import as_array
+from dnn.graph.tensor import Tensor, as_array, wrap
 
 
 def finite_array(owner: Any, name: str, value: Any) -> NDArray[Any]:
@@ -20,6 +20,11 @@ def finite_array(owner: Any, name: str, value: Any) -> NDArray[Any]:
     except DNNError:
         pass
     raise arguments.invalid(owner, name, "finite numbers", value)
+
+
+def constant(array: NDArray[Any]) -> Tensor:
+    """Return a Tensor on the current device. Nobody else has `array`, so no step need copy it."""
+    return wrap(xumo.Device.current().put(array))
 
 
 def with_current(config: dict[str, Any], **values: Any) -> dict[str, Any]:

@@ -8,13 +8,13 @@ from typing import Any, Self
 import numpy as np
 
 from dnn import xumo
-from dnn.core import absent, allowance, arguments
+from dnn.core import absent, allowance, arguments, revision
 from dnn.core.dtypes import means_string
 from dnn.core.errors import DNNValueError
 from dnn.graph import Tensor
 from dnn.layers.preprocessing.adapting import AdaptedLayer, nothing_seen
 from dnn.layers.preprocessing.encoding import Encoder
-from dnn.layers.preprocessing.values import finite_array, with_current
+from dnn.layers.preprocessing.values import constant, finite_array, with_current
 
 _MODES = ("int", "one_hot", "multi_hot", "count", "tf_idf")
 _PATHS = (str, bytes, os.PathLike)
@@ -25,6 +25,8 @@ class Vocabulary:
 
     As an object of its own, it is not searched for weights as a layer's lists are.
     """
+
+    _unrelated = frozenset({"tokens", "indices"})  # Nor for users' code.
 
     def __init__(self, specials: list[Any], tokens: list[Any]) -> None:
         self.tokens = specials + tokens
@@ -38,6 +40,7 @@ class VocabularyLayer(Encoder, AdaptedLayer):
     A subclass calls `_start` at the end of its constructor.
     """
 
+    _unrelated = Encoder._unrelated | {"_counts", "_documents_with"}
     _vocabulary: Vocabulary | None = None
     idf_weights: Tensor | None = None
 
@@ -213,11 +216,12 @@ class VocabularyLayer(Encoder, AdaptedLayer):
                 f"vocabulary has {size} tokens. Pass `max_tokens` and `pad_to_max_tokens=True`."
             )
         self._vocabulary = vocabulary
+        revision.advance()
         if weights is not None:  # Unknown tokens get the mean weight, unless they were given one.
             allowance.claim((self._depth(),), "float64", keep=False)
             margins = size - len(weights), self._depth() - size
             padded = np.pad(weights, margins, constant_values=(weights.mean(), 0))
-            self.idf_weights = Tensor(padded.astype(self._dtype))
+            self.idf_weights = constant(padded.astype(self._dtype))
 
     def _known(self) -> Vocabulary:
         if self._vocabulary is None:

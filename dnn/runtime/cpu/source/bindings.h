@@ -17,6 +17,7 @@ struct Binding {
 
 std::vector<Binding> checksum_bindings();
 std::vector<Binding> attention_bindings();
+std::vector<Binding> image_bindings();
 std::vector<Binding> layer_bindings();
 std::vector<Binding> product_bindings();
 std::vector<Binding> program_bindings();

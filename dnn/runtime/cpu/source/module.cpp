@@ -110,6 +110,7 @@ PyObject* make_module() {
                                {"cached_bytes", 0, report_cached_bytes}});
   add_functions(module.get(), checksum_bindings());
   add_functions(module.get(), attention_bindings());
+  add_functions(module.get(), image_bindings());
   add_functions(module.get(), layer_bindings());
   add_functions(module.get(), product_bindings());
   add_functions(module.get(), program_bindings());
