@@ -1,4 +1,4 @@
-"""The kernels of the transformer's layers, one by one and in blocks, against their definitions."""
+"""The kernels of the transformer's layers, against their definitions."""
 
 import tracemalloc
 
@@ -33,7 +33,7 @@ def twice(x):
     return layer(layer(x, x), x)
 
 
-IN_BLOCKS = {
+VARIANTS = {
     "self": lambda x: heads()(x, x),
     "causal": lambda x: heads(dropout=0.3)(x, x, use_causal_mask=True),
     "cross": lambda x: heads(value_dim=2, use_bias=False)(x, layers.MaxPooling1D()(x)),
@@ -44,8 +44,6 @@ IN_BLOCKS = {
     "einsum": lambda x: layers.EinsumDense("abcd,cde->abe", (None, 5), "gelu", "e")(
         heads(output_shape=(2, 3))(x, x)
     ),
-}
-APART = {
     "gate": lambda x: heads(use_gate=True)(x, x),
     "penalty": lambda x: heads(activity_regularizer="l2")(x, x),
     "explicit": lambda x: heads()(x, x, attention_mask=np.tri(7, dtype=bool)[None, ::-1]),
@@ -79,24 +77,20 @@ def trained(model, tokens=TOKENS):
     return before, model.predict(tokens, verbose=0), *model.get_weights()
 
 
-@pytest.mark.parametrize("name", IN_BLOCKS | APART)
+@pytest.mark.parametrize("name", VARIANTS)
 def test_training_and_prediction(name):
-    assert_like_the_definition(lambda: trained(encoder((IN_BLOCKS | APART)[name])))
-    model = encoder((IN_BLOCKS | APART)[name])
-    with overriding(training=True):
-        assert bool(model._plain_schedule().whole(dnn.Tensor(TOKENS))) == (name in IN_BLOCKS)
+    assert_like_the_definition(lambda: trained(encoder(VARIANTS[name])))
 
 
 @pytest.mark.parametrize("name", ["causal", "grouped", "explicit", "one head"])
 def test_padding(name):
-    assert_like_the_definition(lambda: trained(encoder((IN_BLOCKS | APART)[name], True), PADDED))
+    assert_like_the_definition(lambda: trained(encoder(VARIANTS[name], True), PADDED))
 
 
-@pytest.mark.parametrize("fusing", [False, True])
-def test_second_derivatives_see_the_same_dropout(fusing):
+def test_second_derivatives_see_the_same_dropout():
     def experiment():
-        model = encoder(IN_BLOCKS["causal"])
-        with overriding(fusing=fusing, first_row=5):
+        model = encoder(VARIANTS["causal"])
+        with overriding(first_row=5):
             y = model(TOKENS, training=True)
         slopes = dnn.grad(ops.sum(y * y), model.trainable_weights, create_graph=True)
         penalty = sum(ops.sum(slope * slope) for slope in slopes)
@@ -138,7 +132,7 @@ def test_an_edited_projection_is_not_bypassed(edit):
 
 
 @pytest.mark.parametrize(("index", "error"), [(9, DNNIndexError), (0.5, DNNValueError)])
-def test_a_block_explains_a_bad_index(index, error):
+def test_a_plan_explains_a_bad_index(index, error):
     model = dnn.Sequential([layers.Input((1,)), layers.Embedding(9, 2), layers.Flatten()])
     with pytest.raises(error, match="whole numbers from 0 to 8"):
         model.predict(np.array([[index]]), verbose=0)
@@ -153,3 +147,55 @@ def test_a_long_sequence_needs_no_square_array():
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 2000**2 / 4
+
+
+@pytest.mark.parametrize("causal", [False, True])
+@pytest.mark.parametrize("shape", [(5,), (3, 5), (2, 1, 1, 5), (2, 4, 3, 5), (2, 1, 3, 1)])
+def test_the_op_takes_a_mask_to_the_kernel(shape, causal, monkeypatch):
+    rng, calls, kernel = np.random.default_rng(1), [], kernels.attention
+    arrays = [rng.standard_normal((2, *rest), "float32") for rest in [(3, 4, 2), *[(5, 2, 2)] * 2]]
+    mask = rng.random(shape) < 0.4
+    monkeypatch.setattr(kernels, "attention", lambda *args: calls.append(1) or kernel(*args))
+
+    def experiment():
+        xs = [dnn.Tensor(array, requires_grad=True) for array in arrays]
+        y = ops.dot_product_attention(*xs, mask=mask, scale=0.3, is_causal=causal)
+        return [each.numpy() for each in (y, *dnn.grad(ops.sum(y * y), xs))]
+
+    assert_like_the_definition(experiment)
+    assert bool(calls) == kernels.fits(dnn.Tensor(arrays[0]).data)
+
+
+def test_debugging_finds_no_fault_where_a_target_sees_nothing():
+    model = encoder(VARIANTS["causal"], mask_zero=True)
+    with dnn.debug_nans():
+        model.train_on_batch(PADDED, LABELS)
+
+
+@pytest.mark.parametrize("normalize", [ops.layer_normalization, ops.rms_normalization])
+@pytest.mark.parametrize(
+    ("axis", "shape"),
+    [(-1, (4,)), (-1, (1, 1, 4)), (-1, ()), (-1, (2, 1, 4)), ((1, 2), (3, 4)), (1, (1, 3, 1))],
+)
+def test_normalization_with_any_scale(normalize, axis, shape):
+    arrays = RNG.random((2, 3, 4), "float32"), RNG.random(shape, "float32")
+
+    def experiment():
+        xs = [dnn.Tensor(array, requires_grad=True) for array in arrays]
+        y = normalize(*xs, axis=axis, epsilon=0.1)
+        return [each.numpy() for each in (y, *dnn.grad(ops.sum(y**3), xs))]
+
+    assert_like_the_definition(experiment)
+
+
+@pytest.mark.parametrize("dtype", ["int8", "int32", "int64"])
+@pytest.mark.parametrize("shape", [(4,), (4, 3), (4, 2, 3)])
+def test_rows_are_taken_from_either_end(shape, dtype):
+    table, indices = RNG.random(shape, "float32"), np.array([[0, -1], [3, -4], [1, 1]], dtype)
+    x = dnn.Tensor(table, requires_grad=True)
+    y = ops.take(x, indices, axis=0)
+    (slope,) = dnn.grad(ops.sum(y * y), x)
+    expected = np.zeros_like(table)
+    np.add.at(expected, indices, 2 * table[indices])
+    np.testing.assert_array_equal(y.numpy(), table[indices])
+    np.testing.assert_allclose(slope.numpy(), expected, rtol=1e-6)
