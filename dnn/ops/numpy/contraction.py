@@ -181,10 +181,20 @@ def _contract_one_pair(
         left = kept.intersection(terms[i].labels + terms[j].labels)
         options.append((math.prod(sizes[label] for label in left), terms[i], terms[j], kept, rest))
     _, a, b, kept, rest = min(options, key=lambda option: tried(option[0]))
+    if _place(b, a, output) < _place(a, b, output):  # Then the result needs no transposition.
+        a, b = b, a
     return [
         _contract(_summed(a, kept.union(b.labels)), _summed(b, kept.union(a.labels)), kept),
         *rest,
     ]
+
+
+def _place(term: _Term, other: _Term, output: list[_Label]) -> int:
+    """Return where the output has the first label that is in `term` and not in `other`."""
+    own = [
+        i for i, label in enumerate(output) if label in term.labels and label not in other.labels
+    ]
+    return own[0] if own else len(output)
 
 
 @operation
