@@ -6,7 +6,7 @@ PYTEST := $(BIN)/python -m pytest -n auto --maxprocesses 4 --dist worksteal
 QUICK := tests/graph tests/models
 BUILD_INPUTS := pyproject.toml setup.cfg $(wildcard dnn/runtime/cpu/source/* dnn/runtime/cpu/source/*/* dnn/runtime/formulas/*)
 
-.PHONY: demo test test-quick test-gpu lint docs packages benchmark clean
+.PHONY: demo test test-quick test-sanitizers test-gpu lint docs packages benchmark clean
 
 demo: $(VENV)/.base
 	$(BIN)/python examples/digits_cnn.py
@@ -17,6 +17,11 @@ test: $(VENV)/.test $(VENV)/.nvrtc
 
 test-quick: $(VENV)/.test
 	$(PYTEST) $(QUICK) $(ARGS)
+
+# The address and undefined-behaviour sanitizers, on a build of their own under build/address.
+test-sanitizers: $(VENV)/.test
+	PYTHON=$(abspath $(BIN))/python tests/kernels/check_build.sh address \
+		$(wildcard tests/kernels/test_program*.py tests/plans) $(ARGS)
 
 # In an environment of its own, since only one build of CuPy can be installed at a time.
 test-gpu:

@@ -14,6 +14,8 @@ preload() { echo "LD_PRELOAD=$(g++ -print-file-name="$1") $(g++ -print-file-name
 case $mode in
 address)
   flags+=(-fsanitize=address,undefined -fno-sanitize-recover=all)
+  # Checks that are calls, and not inlined, compile much sooner.
+  flags+=(--param=asan-instrumentation-with-call-threshold=0)
   settings=("$(preload libasan.so)" ASAN_OPTIONS=detect_leaks=0)
   ;;
 thread)
@@ -51,7 +53,7 @@ fi
 include=$("$python" -c "import sysconfig; print(sysconfig.get_path('include'))")
 flags+=(-std=c++17 -fPIC -pthread -ffp-contract=fast -fno-math-errno -fvisibility=hidden)
 cd "$copy"
-make -s -f - CXX="$compiler" CXXFLAGS="${flags[*]} -Wall -Wno-psabi -MMD -MP -I$include" <<'END'
+make -s -j"$(nproc)" -f - CXX="$compiler" CXXFLAGS="${flags[*]} -Wall -Wno-psabi -MMD -MP -I$include" <<'END'
 VPATH := dnn/runtime/cpu/source dnn/runtime/cpu/source/program
 dnn/runtime/cpu/_cpu.abi3.so: $(notdir $(patsubst %.cpp,%.o,$(wildcard $(VPATH:=/*.cpp))))
 	$(CXX) $(CXXFLAGS) -shared $^ -o $@

@@ -179,6 +179,27 @@ def test_random_maps(shape):
             np.testing.assert_array_equal(actual, expected)
 
 
+@pytest.mark.parametrize("size", [1, 31, 96, 2500])
+def test_chains_of_arithmetic_round_as_numpy_does(size):
+    rng, names = np.random.default_rng(size), ["add", "subtract", "multiply", "divide"] * 2
+    names += ["negative", "square", "sqrt", "absolute"]
+    for _ in range(100):
+        builder, code = Builder(), []
+        arrays = [np.broadcast_to(draw(rng, n, "float32"), (size,)) for n in (1, 1, size, size)]
+        reads, values = [builder.input(x) for x in arrays], [x.copy() for x in arrays]
+        for name in rng.choice(names, 6):
+            last = len(values) - 1
+            operands = [rng.choice([last, rng.integers(last)]) for _ in range(arity(name))]
+            code.append((str(name), "float32", operands, None))
+            values.append(definition(name)(*(values[i] for i in operands)))
+        in_place, other = rng.integers(4, len(values), size=2)
+        writes = [(in_place, reads[3]), *((i, builder.result((size,))) for i in (other, 9))]
+        builder.map((size,), reads, code, writes)
+        actual = [*builder.run(), arrays[3]]
+        expected = [values[other], values[9], values[in_place]]
+        np.testing.assert_allclose(actual, expected, 0, 1e-37)
+
+
 def reduce(x, kinds, axes):
     builder = Builder()
     kept = [size for axis, size in enumerate(x.shape) if axis not in axes]

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from dnn.core.errors import DNNError, DNNShapeError, DNNTypeError, DNNValueError
-from tests.kernels.helpers import needs_extension, normal
+from tests.kernels.helpers import needs_extension, normal, output_of
 from tests.kernels.programs import Builder, cpu, whole
 
 pytestmark = needs_extension
@@ -190,6 +190,22 @@ def test_threads_share_a_program_that_reuses_memory(seed):
     for results in runs:
         for actual, result in zip(results, expected, strict=True):
             np.testing.assert_array_equal(actual, result)
+
+
+def test_memory_stays_flat_while_the_sizes_change():
+    code = """
+        import numpy as np
+        from tests.kernels.programs import Builder, cpu
+        rng, most = np.random.default_rng(0), 0
+        for rows in rng.integers(100, 1000, 60):
+            builder = Builder()
+            views = [builder.temporary((int(rows) * width,)) for width in range(100, 1000, 70)]
+            for view in views + views[::-2]:
+                builder.map(view[3], [], [("constant", "float32", (), 1)], [(0, view)])
+            most = max(most, cpu.time_program(builder.make(), [])[2])
+            assert most / 2 <= cpu.cached_bytes() <= 1.3 * most
+    """
+    output_of(code)
 
 
 def test_time_program():

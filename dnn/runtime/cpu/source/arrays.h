@@ -48,9 +48,6 @@ std::string describe(PyObject* object);
 // Looks up what this file needs from NumPy and dnn. Called once, on import.
 void prepare_arrays();
 
-// Smaller results come from NumPy's allocator, which serves them without page faults.
-constexpr Index kMinRecycledBytes = 16384;
-
 // An object that owns recycled memory, to be the base of the arrays on it.
 Object make_block(std::unique_ptr<Buffer> buffer, Index bytes);
 

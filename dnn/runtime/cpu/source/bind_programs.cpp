@@ -9,7 +9,8 @@ constexpr char kCapsuleName[] = "dnn.runtime.cpu._cpu.Program";
 
 const Program& to_program(PyObject* object) {
   const void* program = PyCapsule_GetPointer(object, kCapsuleName);
-  if (!program) fail(Error::type, "program must come from make_program; got " + describe(object) + ".");
+  if (!program)
+    fail(Error::type, "program must come from make_program; got " + describe(object) + ".");
   return *static_cast<const Program*>(program);
 }
 
@@ -35,14 +36,16 @@ PyObject* time_program(Arguments args) {
   for (std::size_t i = 0; i < seconds.size(); ++i) {
     PyList_SetItem(times.get(), i, own(PyFloat_FromDouble(seconds[i])).release());
   }
-  return PyTuple_Pack(3, results.get(), times.get(), own(PyLong_FromDouble(program.peak_bytes)).get());
+  return PyTuple_Pack(3, results.get(), times.get(),
+                      own(PyLong_FromDouble(program.peak_bytes)).get());
 }
 
 PyObject* map_operations(Arguments) {
   static const char* const types[] = {"float32", "float64", "int32", "int64", "bool", "uint8"};
   Object pairs = own(PyFrozenSet_New(nullptr));
   const auto add = [&](const char* name, const char* type) {
-    if (PySet_Add(pairs.get(), own(Py_BuildValue("ss", name, type)).get()) != 0) throw PythonError();
+    if (PySet_Add(pairs.get(), own(Py_BuildValue("ss", name, type)).get()) != 0)
+      throw PythonError();
   };
   for (const char* type : types) add("constant", type);
   for (const KnownOperation& known : known_operations()) {

@@ -13,6 +13,9 @@
 
 namespace dnn {
 
+// Smaller blocks are left to NumPy or malloc, which serve them without page faults.
+constexpr Index kMinRecycledBytes = 16384;
+
 // Uninitialised floats, aligned to a cache line, that go back to the cache on destruction.
 class Buffer {
  public:

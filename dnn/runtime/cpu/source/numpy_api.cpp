@@ -21,12 +21,14 @@ struct Named {
 };
 
 // The commonest first. The last four have another name for their size, but types of their own.
-Named dtypes[] = {{"float32"}, {"int32"},      {"int64"},     {"bool"},       {"float64"},
-                  {"uint8"},   {"uint32"},     {"uint64"},    {"int8"},       {"int16"},
-                  {"uint16"},  {"float16"},    {"complex64"}, {"complex128"}, {"longlong"},
+Named dtypes[] = {{"float32"},   {"int32"},      {"int64"},      {"bool"},       {"float64"},
+                  {"uint8"},     {"uint32"},     {"uint64"},     {"int8"},       {"int16"},
+                  {"uint16"},    {"float16"},    {"complex64"},  {"complex128"}, {"longlong"},
                   {"ulonglong"}, {"longdouble"}, {"clongdouble"}};
 
-PyObject* as_object(const void* object) { return static_cast<PyObject*>(const_cast<void*>(object)); }
+PyObject* as_object(const void* object) {
+  return static_cast<PyObject*>(const_cast<void*>(object));
+}
 
 // NumPy takes a reference to the dtype of each new array.
 Dtype* given(Dtype* dtype) {

@@ -8,8 +8,7 @@ namespace dnn::numpy {
 
 // The leading fields of a dtype and of an ndarray, which version 2 of NumPy's ABI fixes.
 struct Dtype {
-  PyObject_HEAD
-  PyTypeObject* scalar_type;
+  PyObject_HEAD PyTypeObject* scalar_type;
   char kind, code, byte_order, unused;
   int number;
   std::uint64_t flags;
@@ -20,8 +19,7 @@ struct Dtype {
 };
 
 struct Ndarray {
-  PyObject_HEAD
-  char* data;
+  PyObject_HEAD char* data;
   int rank;
   Index *shape, *strides;
   PyObject* base;

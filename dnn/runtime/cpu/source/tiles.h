@@ -10,6 +10,31 @@ enum class Boolean : std::uint8_t {};
 // An operation may read and write up to the next multiple of this many elements, so it has no tail.
 constexpr Index kBlock = 32;
 
+// A step as part of a chain, which holds the last result in the processor's registers.
+struct Link {
+  // A binary operation takes the held value and one other, and adds kTile or kUniform to its code.
+  enum Code {
+    none,
+    negative,
+    square,
+    root,
+    absolute,
+    relu,
+    add,
+    multiply = add + 2,
+    subtract = add + 4,
+    subtract_from = add + 6,
+    divide = add + 8,
+    divide_into = add + 10,
+  };
+  static constexpr int kTile = 0, kUniform = 1;
+
+  int code;
+  int loaded;  // the value to hold first, or -1 to go on with the last result
+  int other;
+  bool stores;
+};
+
 struct Step;
 
 // `values` holds the address of this tile of each value.
@@ -21,6 +46,7 @@ struct Operation {
   int arity;
   float work;  // for each element
   StepFunction function;
+  Link::Code link = Link::none;
 };
 
 struct Step {
@@ -32,6 +58,8 @@ struct Step {
   Index masks[3];
   Activation activation;
   double slope;  // the activation's, unrounded
+  Link link;
+  int chain_length;  // how many steps run together from here, which is 1 outside a chain
 };
 
 enum class Fold { sum, max, min };
@@ -52,6 +80,7 @@ struct CopyLoop {
 struct TileKernels {
   const Operation* operations;  // in the same order for every instruction set
   int operation_count;
+  StepFunction run_chain;
   Folder float_folders[3];  // in the order of Fold
   void (*copy_plane)(char* to, const char* from, int width, CopyLoop outer, CopyLoop inner);
 };

@@ -37,6 +37,7 @@ namespace {
 #include "simd/optimizers.h"
 #include "simd/map_loops.h"
 #include "simd/map_operations.h"
+#include "simd/map_chains.h"
 #include "simd/map_folds.h"
 #include "simd/map_copies.h"
 #include "simd/batched.h"
@@ -83,6 +84,7 @@ const Kernels table = {
     matmul,
     {kOperations,
      int(std::size(kOperations)),
+     run_chain,
      {FloatFolder<Fold::sum>::folder(), FloatFolder<Fold::max>::folder(),
       FloatFolder<Fold::min>::folder()},
      copy_plane},

@@ -67,7 +67,8 @@ struct MapSource {
   std::vector<Reduction> reductions;
 };
 
-// A map as it runs. A tile is a box in the map's shape, and a register holds one in row-major order.
+// A map as it runs. A tile is a box in the map's shape, and a register holds one in row-major
+// order.
 struct Map {
   // An axis that is cut into several tiles.
   struct Cut {
@@ -85,8 +86,8 @@ struct Map {
   struct Access {
     int value, buffer, width;
     Index offset;
-    Index readable = 0;  // how far the buffer may be read, by a tile that ends within a block
-    bool direct;         // whether operations use the buffer itself, and not a register
+    Index readable = 0;        // how far the buffer may be read, by a tile that ends within a block
+    bool direct;               // whether operations use the buffer itself, and not a register
     std::vector<Loop> loops;   // outermost first
     std::vector<Index> steps;  // from one tile to the next along each cut
   };

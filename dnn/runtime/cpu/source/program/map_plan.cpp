@@ -32,6 +32,7 @@ class Planner {
     if (!source_.reductions.empty() || !choose_transposed_tile()) choose_row_major_tile();
     cut_axes();
     find_last_uses();
+    link_chains();
     plan_accesses();
     assign_registers();
     map_.work += 0.25 * (map_.reads.size() + map_.writes.size() + 2 * map_.reductions.size());
@@ -66,7 +67,8 @@ class Planner {
       const Index size = shape_[axis];
       if (size == 1) continue;
       bool joins = kept > 0 && source_.reductions.empty();
-      each_operand([&](Operand& o) { joins = joins && o.strides[kept - 1] == o.strides[axis] * size; });
+      each_operand(
+          [&](Operand& o) { joins = joins && o.strides[kept - 1] == o.strides[axis] * size; });
       if (!joins) shape_[kept++] = 1;
       shape_[kept - 1] *= size;
       reduced_axes |= std::uint64_t(reduced(axis)) << (kept - 1);
@@ -95,6 +97,7 @@ class Planner {
     step.function = known.vectorized < 0 ? operation.function : nullptr;
     step.vectorized = known.vectorized;
     step.result = int(values_.size());
+    step.link.code = operation.link;
     bool uniform = may_be_uniform;
     for (int i = 0; i < 3; ++i) {
       if (i >= operation.arity) step.operands[i] = step.operands[0];
@@ -202,6 +205,30 @@ class Planner {
     for (auto& reduction : source_.reductions) values_[reduction.value].last_use = kUntilTheEnd;
   }
 
+  void link_chains() {
+    auto& steps = map_.steps;
+    for (int i = 0, first = 0; i < int(steps.size()); ++i) {
+      Step& step = steps[i];
+      step.chain_length = 1;
+      if (step.link.code == Link::none) continue;
+      const bool follows = i > 0 && steps[i - 1].link.code != Link::none;
+      follows ? ++steps[first].chain_length : first = i;
+      const int last = follows ? steps[i - 1].result : -1;
+      const int a = step.operands[0], b = step.operands[1];
+      const bool reversed = a != last && (b == last || values_[a].uniform);
+      const int held = reversed ? b : a, other = reversed ? a : b;
+      int code = step.link.code;
+      if (reversed && code == Link::subtract) code = Link::subtract_from;
+      if (reversed && code == Link::divide) code = Link::divide_into;
+      const bool binary = code >= Link::add;
+      if (binary && values_[other].uniform) code += Link::kUniform;
+      step.link = {code, held == last ? -1 : held, other, true};
+      if (held == last && values_[last].last_use == i && !(binary && other == last)) {
+        steps[i - 1].link.stores = false;
+      }
+    }
+  }
+
   Map::Access access_of(const Operand& operand, int width) const {
     Map::Access access{operand.value, operand.buffer, width, operand.offset * width};
     for (int axis = 0; axis < rank(); ++axis) {
@@ -209,7 +236,8 @@ class Planner {
       const Index step = operand.strides[axis] * width;
       auto& loops = access.loops;
       // The two sides of a copy need the same loops.
-      const bool joins = !loops.empty() && !map_.only_copies && map_.extents[axis] == shape_[axis] &&
+      const bool joins = !loops.empty() && !map_.only_copies &&
+                         map_.extents[axis] == shape_[axis] &&
                          loops.back().step == step * shape_[axis];
       if (joins) {
         loops.back().factor *= shape_[axis], loops.back().step = step;
@@ -217,7 +245,8 @@ class Planner {
         loops.push_back({axis, 1, step});
       }
     }
-    access.direct = access.loops.empty() || (access.loops.size() == 1 && access.loops[0].step == width);
+    access.direct =
+        access.loops.empty() || (access.loops.size() == 1 && access.loops[0].step == width);
     for (const Map::Cut& cut : map_.cuts) {
       access.steps.push_back(operand.strides[cut.axis] * width * cut.extent);
     }
@@ -227,7 +256,8 @@ class Planner {
   // Whether the step that makes a value may store it in its buffer, with later steps still to run.
   bool may_write_early(const Operand& write) const {
     const auto makes = [&](const Step& step) { return step.result == write.value; };
-    const int step = int(std::find_if(map_.steps.begin(), map_.steps.end(), makes) - map_.steps.begin());
+    const int step =
+        int(std::find_if(map_.steps.begin(), map_.steps.end(), makes) - map_.steps.begin());
     if (step == int(map_.steps.size()) || values_[write.value].placed) return false;
     for (const Operand& read : source_.reads) {
       if (read.buffer != write.buffer) continue;
@@ -256,7 +286,8 @@ class Planner {
     map_.results_per_tile = 1;
     Index stride = 1;
     for (int axis = rank() - 1; axis >= 0; --axis) {
-      if (!reduced(axis)) results.strides[axis] = stride, map_.results_per_tile *= map_.extents[axis];
+      if (!reduced(axis))
+        results.strides[axis] = stride, map_.results_per_tile *= map_.extents[axis];
       (reduced(axis) ? map_.terms : stride) *= shape_[axis];
     }
     map_.results = access_of(results, 1);

@@ -40,7 +40,8 @@ struct Shared {
   char* uniforms;
 
   void run(const Step& step, char* const* values, Index count) const {
-    (step.function ? step.function : kernels.operations[step.vectorized].function)(step, values, count);
+    (step.function ? step.function : kernels.operations[step.vectorized].function)(step, values,
+                                                                                   count);
   }
 
   void find_uniforms(char** values) const {
@@ -49,7 +50,8 @@ struct Shared {
       const char* element = values[uniform.value] = block;
       if (uniform.origin == Map::Uniform::constant) element = map.constants[uniform.source].bytes;
       if (uniform.origin == Map::Uniform::read) element = buffers[uniform.source] + uniform.offset;
-      if (uniform.origin == Map::Uniform::computed) run(map.uniform_steps[uniform.source], values, 1);
+      if (uniform.origin == Map::Uniform::computed)
+        run(map.uniform_steps[uniform.source], values, 1);
       fill(block, element, uniform.width, kBlock);
       block += kUniformBytes;
     }
@@ -92,7 +94,11 @@ class Cursor {
     for (const Map::Access& write : map_.writes) {
       if (write.direct) values_[write.value] = whole ? address(write) : register_of(write);
     }
-    for (const Step& step : map_.steps) shared_.run(step, values_, count_);
+    const Step* const end = map_.steps.data() + map_.steps.size();
+    for (const Step* step = map_.steps.data(); step != end; step += step->chain_length) {
+      step->chain_length > 1 ? shared_.kernels.run_chain(*step, values_, count_)
+                             : shared_.run(*step, values_, count_);
+    }
     for (std::size_t i = 0; i < map_.reductions.size(); ++i) reduce(map_.reductions[i], totals(i));
     for (const Map::Access& write : map_.writes) {
       if (!(write.direct && whole)) copy(write, address(write), values_[write.value], true);
@@ -126,7 +132,8 @@ class Cursor {
     for (std::size_t i = 0; i < map_.reductions.size(); ++i) {
       const MapSource::Reduction& reduction = map_.reductions[i];
       const int width = width_of(reduction.type);
-      char* to = shared_.buffers[reduction.buffer] + (reduction.offset + offset(map_.results)) * width;
+      char* to =
+          shared_.buffers[reduction.buffer] + (reduction.offset + offset(map_.results)) * width;
       double* sums = reinterpret_cast<double*>(totals(i));
       if (reduction.mean) {
         for (Index j = 0; j < count; ++j) sums[j] /= double(map_.terms);
@@ -217,7 +224,8 @@ class Cursor {
   }
 
   Folder folder_for(Type type, Fold fold) const {
-    return type == Type::float32 ? shared_.kernels.float_folders[int(fold)] : plain_folder(type, fold);
+    return type == Type::float32 ? shared_.kernels.float_folders[int(fold)]
+                                 : plain_folder(type, fold);
   }
 
   void reduce(const MapSource::Reduction& reduction, char* totals) const {
@@ -270,10 +278,9 @@ void run_groups(const Shared& shared, char* scratch, Range groups) {
 Index parts_of_a_group(const Map& map) {
   if (map.tiles_per_group == 1) return 1;
   const int threads = threads_for(2.0 * map.size);
-  // Whole groups would give each thread some columns, where other kernels give it some rows.
-  const bool plenty = map.groups >= 2 * pieces_for(threads) || threads == 1;
-  if (plenty) return 1;
-  return std::min(map.tiles_per_group, round_up(divide_up(pieces_for(threads), map.groups), threads));
+  if (threads == 1 || map.groups >= 2 * pieces_for(threads)) return 1;
+  return std::min(map.tiles_per_group,
+                  round_up(divide_up(pieces_for(threads), map.groups), threads));
 }
 
 template <class Scratch>

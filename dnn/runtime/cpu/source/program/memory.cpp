@@ -54,7 +54,8 @@ void choose_storage(Program& program) {
       const bool small = buffer.bytes < (buffer.exposed ? kMinRecycledBytes : kMaxArenaBuffer + 1);
       buffer.storage = !small ? Storage::block : buffer.exposed ? Storage::array : Storage::arena;
     }
-    if (buffer.first_use < count) program.instructions[buffer.first_use].allocated.push_back(number);
+    if (buffer.first_use < count)
+      program.instructions[buffer.first_use].allocated.push_back(number);
     if (buffer.last_use < count) program.instructions[buffer.last_use].released.push_back(number);
   }
 }

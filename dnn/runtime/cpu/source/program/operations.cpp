@@ -98,7 +98,8 @@ double activated_backward(double kept, double dy, const Step& step) {
 template <double (*Function)(double, double, const Step&), int Arity>
 void activation_step(const Step& step, char* const* values, Index count) {
   double* out = reinterpret_cast<double*>(values[step.result]);
-  const auto first = source<double>(step, values, 0), last = source<double>(step, values, Arity - 1);
+  const auto first = source<double>(step, values, 0),
+             last = source<double>(step, values, Arity - 1);
   for (Index i = 0; i < count; ++i) out[i] = Function(*first.at(i), *last.at(i), step);
 }
 
@@ -107,13 +108,13 @@ template <class T>
 constexpr Index kBlockOf = sizeof(T) == 8 ? 1 : kBlock;
 
 #define DNN_OPERATION(name, T) by_blocks<element::name<T>, kBlockOf<T>>(#name, 1)
-#define DNN_ARITHMETIC(T)                                                                \
-  DNN_OPERATION(add, T), DNN_OPERATION(subtract, T), DNN_OPERATION(multiply, T),         \
-      DNN_OPERATION(negative, T), DNN_OPERATION(square, T), DNN_OPERATION(absolute, T),  \
-      DNN_OPERATION(sign, T), DNN_OPERATION(maximum, T), DNN_OPERATION(minimum, T),      \
+#define DNN_ARITHMETIC(T)                                                               \
+  DNN_OPERATION(add, T), DNN_OPERATION(subtract, T), DNN_OPERATION(multiply, T),        \
+      DNN_OPERATION(negative, T), DNN_OPERATION(square, T), DNN_OPERATION(absolute, T), \
+      DNN_OPERATION(sign, T), DNN_OPERATION(maximum, T), DNN_OPERATION(minimum, T),     \
       DNN_OPERATION(relu, T)
-#define DNN_COMPARISONS(T)                                                                     \
-  DNN_OPERATION(equal, T), DNN_OPERATION(not_equal, T), DNN_OPERATION(less, T),                \
+#define DNN_COMPARISONS(T)                                                                      \
+  DNN_OPERATION(equal, T), DNN_OPERATION(not_equal, T), DNN_OPERATION(less, T),                 \
       DNN_OPERATION(less_equal, T), DNN_OPERATION(greater, T), DNN_OPERATION(greater_equal, T), \
       DNN_OPERATION(where, T)
 #define DNN_LOGIC(T) \
@@ -123,9 +124,9 @@ constexpr Index kBlockOf = sizeof(T) == 8 ? 1 : kBlock;
       DNN_OPERATION(bitwise_or, T), DNN_OPERATION(bitwise_not, T)
 #define DNN_CAST(To, From) \
   by_blocks<element::cast<To, From>, std::min(kBlockOf<To>, kBlockOf<From>)>("cast", 1)
-#define DNN_CASTS(From)                                                 \
-  DNN_CAST(float, From), DNN_CAST(double, From), DNN_CAST(Int32, From), \
-      DNN_CAST(Int64, From), DNN_CAST(Boolean, From), DNN_CAST(Uint8, From)
+#define DNN_CASTS(From)                                                                        \
+  DNN_CAST(float, From), DNN_CAST(double, From), DNN_CAST(Int32, From), DNN_CAST(Int64, From), \
+      DNN_CAST(Boolean, From), DNN_CAST(Uint8, From)
 
 constexpr Operation kPlainOperations[] = {
     DNN_INTEGER(Int32),

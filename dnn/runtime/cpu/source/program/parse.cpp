@@ -30,7 +30,9 @@ void describe_batch(const View& a, const View& b, MatmulShape& s) {
 
 MatmulInstruction parse_matmul(Parser& parser, PyObject* instruction) {
   const Items items(instruction, "a matmul", 8);
-  const auto optional = [&](PyObject* item) { return item == Py_None ? View{} : parser.read(item); };
+  const auto optional = [&](PyObject* item) {
+    return item == Py_None ? View{} : parser.read(item);
+  };
   const View a = parser.read(items[2]), b = parser.read(items[3]);
   const View bias = optional(items[4]), addend = optional(items[5]), out = parser.write(items[1]);
   const bool packed = to_flag(items[7]);
@@ -58,9 +60,9 @@ MatmulInstruction parse_matmul(Parser& parser, PyObject* instruction) {
   }
   describe_batch(a, b, s);
   parser.program.has_packed |= packed;
-  return {std::move(s),     place_of(out),           place_of(a),
-          place_of(b),      place_of(bias),          place_of(addend),
-          to_activation(items[6]), packed ? b.size : -1};
+  return {
+      std::move(s),     place_of(out),           place_of(a),         place_of(b), place_of(bias),
+      place_of(addend), to_activation(items[6]), packed ? b.size : -1};
 }
 
 CallInstruction parse_call(Parser& parser, PyObject* instruction) {
@@ -131,7 +133,8 @@ Items::~Items() = default;
 
 Type type_of(const numpy::Dtype* dtype) {
   const Index width = dtype->width;
-  if (dtype->kind == 'f' && (width == 4 || width == 8)) return width == 4 ? Type::float32 : Type::float64;
+  if (dtype->kind == 'f' && (width == 4 || width == 8))
+    return width == 4 ? Type::float32 : Type::float64;
   if (dtype->kind == 'i' && width >= 4) return width == 4 ? Type::int32 : Type::int64;
   if (dtype->kind == 'u' && width == 1) return Type::uint8;
   return dtype->kind == 'b' ? Type::boolean : Type::other;
@@ -157,7 +160,8 @@ std::vector<Index> Parser::shape(PyObject* object) const {
   Index product = 1;
   for (Index axis = 0; axis < items.size(); ++axis) {
     shape[axis] = to_integer(items[axis], "a shape", 0, kMaxBytes);
-    const bool overflows = __builtin_mul_overflow(product, std::max<Index>(shape[axis], 1), &product);
+    const bool overflows =
+        __builtin_mul_overflow(product, std::max<Index>(shape[axis], 1), &product);
     require(!overflows && product <= kMaxBytes, "a shape is too large", object);
   }
   return shape;
@@ -186,14 +190,16 @@ View Parser::view(PyObject* object) const {
       stride = 0;
     } else {
       const bool overflows = __builtin_mul_overflow(stride, view.shape[axis] - 1, &reach);
-      require(!overflows && -kMaxBytes <= reach && reach <= kMaxBytes, "a view leaves its buffer", object);
+      require(!overflows && -kMaxBytes <= reach && reach <= kMaxBytes, "a view leaves its buffer",
+              object);
       (reach < 0 ? low : high) += reach;
       view.contiguous &= stride == view.size * width;
     }
     view.strides[axis] = stride;
     view.size *= view.shape[axis];
   }
-  require(empty || (low >= 0 && high + width <= sizes[view.buffer]), "a view leaves its buffer", object);
+  require(empty || (low >= 0 && high + width <= sizes[view.buffer]), "a view leaves its buffer",
+          object);
   view.whole = view.contiguous && view.size * width == sizes[view.buffer];
   Index& alignment = program.buffers[view.buffer].alignment;
   alignment = std::max(alignment, view.dtype->alignment);
@@ -226,7 +232,8 @@ std::unique_ptr<Program> parse_program(PyObject* const* arguments) {
   const Items sizes(arguments[0], "sizes"), instructions(arguments[2], "instructions");
   auto program = std::make_unique<Program>();
   Parser parser(*program);
-  parser.require(std::max(sizes.size(), instructions.size()) < INT_MAX, "a program is too long", Py_None);
+  parser.require(std::max(sizes.size(), instructions.size()) < INT_MAX, "a program is too long",
+                 Py_None);
   parser.sizes.resize(sizes.size());
   program->buffers = std::vector<BufferPlan>(sizes.size());
   for (Index i = 0; i < sizes.size(); ++i) {

@@ -33,7 +33,8 @@ class MapParser {
 
  private:
   Type type(const numpy::Dtype* dtype, PyObject* object) const {
-    parser_.require(dtype && type_of(dtype) != Type::other, "a map does not take this dtype", object);
+    parser_.require(dtype && type_of(dtype) != Type::other, "a map does not take this dtype",
+                    object);
     return type_of(dtype);
   }
 
@@ -102,7 +103,8 @@ class MapParser {
     const Items items(object, "a write", 2);
     source_.writes.push_back(operand(value(items[0]), parser_.write(items[1]), object));
     const MapSource::Operand& write = source_.writes.back();
-    parser_.require(write.type == types_[write.value], "a write must have its value's dtype", object);
+    parser_.require(write.type == types_[write.value], "a write must have its value's dtype",
+                    object);
   }
 
   std::uint64_t axes(PyObject* object) const {
@@ -133,7 +135,8 @@ class MapParser {
     const Type kind = types_[reduced];
     const Fold how = fold(items[1], kind);
     const std::uint64_t bits = axes(items[2]);
-    parser_.require(first || bits == source_.reduced_axes, "a map's reductions share their axes", object);
+    parser_.require(first || bits == source_.reduced_axes, "a map's reductions share their axes",
+                    object);
     source_.reduced_axes = bits;
     const View out = parser_.write(items[3]);
     std::vector<Index> strides(source_.shape.size());

@@ -80,7 +80,8 @@ class Execution {
   // Makes an array or a scalar the memory of a buffer. Returns false if it had to be copied.
   bool adopt(int number, PyObject* object) {
     const BufferPlan& buffer = program_.buffers[number];
-    const numpy::Dtype* scalar = numpy::is_plain_array(object) ? nullptr : numpy::scalar_dtype(object);
+    const numpy::Dtype* scalar =
+        numpy::is_plain_array(object) ? nullptr : numpy::scalar_dtype(object);
     const numpy::Ndarray* array = scalar ? nullptr : numpy::as_array(object);
     if (!scalar && (!array || array->dtype->holds_objects())) {
       reject(Error::type, number, "be a NumPy array or scalar of numbers; got " + describe(object));
@@ -107,7 +108,8 @@ class Execution {
 
   void replace_by_copy(int number) {
     const Object original = std::move(owners_[number].object);
-    if (const auto* array = numpy::as_array(original.get())) return own_array(number, numpy::copy(array));
+    if (const auto* array = numpy::as_array(original.get()))
+      return own_array(number, numpy::copy(array));
     allocate_array(number);
     std::memcpy(data_[number], numpy::scalar_data(original.get()), program_.buffers[number].bytes);
   }
@@ -136,7 +138,8 @@ class Execution {
       const auto* matmul = std::get_if<MatmulInstruction>(&instruction.action);
       if (!matmul || matmul->packed_floats < 0) continue;
       const PackedShape packed = kernels_.packed_shape(matmul->shape.columns);
-      if (matmul->packed_floats != checked_product({packed.panels, matmul->shape.depth, packed.width})) {
+      if (matmul->packed_floats !=
+          checked_product({packed.panels, matmul->shape.depth, packed.width})) {
         fail(Error::shape, "a kernel was not packed for this shape and instruction set.");
       }
     }
@@ -201,7 +204,8 @@ class Execution {
   }
 
   float* floats(Place place) const {
-    return place.buffer < 0 ? nullptr : reinterpret_cast<float*>(data_[place.buffer] + place.offset);
+    return place.buffer < 0 ? nullptr
+                            : reinterpret_cast<float*>(data_[place.buffer] + place.offset);
   }
 
   bool run_kernel(const Instruction& instruction) const {
@@ -239,9 +243,11 @@ class Execution {
     const Object arguments = own(PyTuple_New(call.arguments.size()));
     for (std::size_t i = 0; i < call.arguments.size(); ++i) {
       const View& view = call.arguments[i];
-      PyTuple_SetItem(arguments.get(), i, view.buffer < 0 ? Py_NewRef(Py_None) : expose(view).release());
+      PyTuple_SetItem(arguments.get(), i,
+                      view.buffer < 0 ? Py_NewRef(Py_None) : expose(view).release());
     }
-    return own(taking_gil([&] { return PyObject_Call(call.function.get(), arguments.get(), nullptr); }));
+    return own(
+        taking_gil([&] { return PyObject_Call(call.function.get(), arguments.get(), nullptr); }));
   }
 
   void adopt_results(const CallInstruction& call, Object returned) {

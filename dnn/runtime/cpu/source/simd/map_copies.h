@@ -4,7 +4,8 @@
 // Calls move(to, from, offset, size) on pieces of a constant size that cover each row of `bytes`.
 // The last piece may overlap the one before it, so a short row costs two moves.
 template <Index Size, Index Least, class Move>
-DNN_INLINE void cover_rows(char* to, const char* from, CopyLoop rows, Index bytes, const Move move) {
+DNN_INLINE void cover_rows(char* to, const char* from, CopyLoop rows, Index bytes,
+                           const Move move) {
   if constexpr (Size > Least) {
     if (bytes < Size) return cover_rows<Size / 2, Least>(to, from, rows, bytes, move);
   }
@@ -61,10 +62,10 @@ void copy_elements(char* to, const char* from, CopyLoop outer, CopyLoop inner) {
 
 // For elements of four bytes, where `to` is contiguous along `inner` and `from` along `outer`.
 void transpose_plane(char* to, const char* from, CopyLoop outer, CopyLoop inner) {
-  for (Index j = 0; j < inner.count; j += 4) {
-    const Index column = std::min(j, inner.count - 4);
-    for (Index i = 0; i < outer.count; i += 4) {
-      const Index row = std::min(i, outer.count - 4);
+  for (Index i = 0; i < outer.count; i += 4) {
+    const Index row = std::min(i, outer.count - 4);
+    for (Index j = 0; j < inner.count; j += 4) {
+      const Index column = std::min(j, inner.count - 4);
       transpose_square(reinterpret_cast<const float*>(from + column * inner.from_step) + row,
                        inner.from_step / 4,
                        reinterpret_cast<float*>(to + row * outer.to_step) + column,

@@ -4,7 +4,9 @@
 template <Fold Kind>
 struct FloatFolder {
   using Total = std::conditional_t<Kind == Fold::sum, double, float>;
-  static constexpr float kIdentity = Kind == Fold::sum ? 0 : Kind == Fold::max ? -INFINITY : INFINITY;
+  static constexpr float kIdentity = Kind == Fold::sum   ? 0
+                                     : Kind == Fold::max ? -INFINITY
+                                                         : INFINITY;
 
   template <class T>
   static DNN_INLINE T combine(T a, T b) {
@@ -65,9 +67,11 @@ struct FloatFolder {
   }
 
   static DNN_INLINE void add_to_totals(Total* totals, Vector x) {
-    typedef Total Totals __attribute__((vector_size(kLanes * sizeof(Total)), aligned(4)));
     if constexpr (Kind == Fold::sum) {
-      *reinterpret_cast<Totals*>(totals) += __builtin_convertvector(x, Totals);
+      // GCC would add a vector of twice the width by way of the stack.
+      float lanes[kLanes];
+      store(lanes, x);
+      DNN_NO_UNROLL for (int lane = 0; lane < kLanes; ++lane) totals[lane] += lanes[lane];
     } else {
       store(totals, combine(load(totals), x));
     }
@@ -78,7 +82,9 @@ struct FloatFolder {
     const auto add_rows = [=](const float* from, Index count) {
       for (Index j = 0; j < columns; ++j) {
         float total = kIdentity;
-        DNN_NO_UNROLL for (Index i = 0; i < count; ++i) total = combine(total, from[i * columns + j]);
+        DNN_NO_UNROLL for (Index i = 0; i < count; ++i) {
+          total = combine(total, from[i * columns + j]);
+        }
         totals[j] = combine<Total>(totals[j], total);
       }
     };
@@ -95,6 +101,10 @@ struct FloatFolder {
     Total* totals = reinterpret_cast<Total*>(to);
     const float* x = reinterpret_cast<const float*>(table);
     if (columns < kLanes) return each_narrow_column(totals, x, rows, columns);
+    if (Kind == Fold::sum && rows == 1) {
+      for (Index j = 0; j < columns; ++j) totals[j] += x[j];
+      return;
+    }
     Index j = 0;
     for (; j + kLanes <= columns; j += kLanes) {
       add_to_totals(totals + j, fold_vectors(x + j, rows, columns));

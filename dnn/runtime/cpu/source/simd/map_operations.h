@@ -15,20 +15,20 @@ DNN_INLINE void map_vectors(const Step& step, char* const* values, Index count,
 
 template <Vector (*Function)(Vector), int Count>
 __attribute__((flatten)) void unary_step(const Step& step, char* const* values, Index count) {
-  map_vectors<Count>(step, values, count, [](Vector x) { return Function(x); },
-                     source<float>(step, values, 0));
+  map_vectors<Count>(
+      step, values, count, [](Vector x) { return Function(x); }, source<float>(step, values, 0));
 }
 
 template <Vector (*Function)(Vector, Vector)>
 __attribute__((flatten)) void binary_step(const Step& step, char* const* values, Index count) {
-  map_vectors<kBlock / kLanes>(step, values, count,
-                               [](Vector a, Vector b) { return Function(a, b); },
-                               source<float>(step, values, 0), source<float>(step, values, 1));
+  map_vectors<kBlock / kLanes>(
+      step, values, count, [](Vector a, Vector b) { return Function(a, b); },
+      source<float>(step, values, 0), source<float>(step, values, 1));
 }
 
 template <Vector (*Function)(Vector)>
-constexpr Operation unary(const char* name, float work = kCheapWork) {
-  return {name, Type::float32, Type::float32, 1, work, unary_step<Function, kBlock / kLanes>};
+constexpr Operation unary(const char* name, Link::Code link = Link::none, float work = kCheapWork) {
+  return {name, Type::float32, Type::float32, 1, work, unary_step<Function, kBlock / kLanes>, link};
 }
 
 // Not unrolled, so that every element goes through the same instructions.
@@ -38,25 +38,29 @@ constexpr Operation costly(const char* name, float work = 3) {
 }
 
 template <Vector (*Function)(Vector, Vector)>
-constexpr Operation binary(const char* name, float work = kCheapWork) {
-  return {name, Type::float32, Type::float32, 2, work, binary_step<Function>};
+constexpr Operation binary(const char* name, Link::Code link = Link::none,
+                           float work = kCheapWork) {
+  return {name, Type::float32, Type::float32, 2, work, binary_step<Function>, link};
 }
 
 void activate_step(const Step& step, char* const* values, Index count) {
   fully_specialised(step.activation, [&](auto chosen) {
-    map_vectors<1>(step, values, count, [=](Vector x) { return activated(x, chosen()); },
-                   source<float>(step, values, 0));
+    map_vectors<1>(
+        step, values, count, [=](Vector x) { return activated(x, chosen()); },
+        source<float>(step, values, 0));
   });
 }
 
 void activate_backward_step(const Step& step, char* const* values, Index count) {
   fully_specialised(step.activation, [&](auto chosen) {
-    map_vectors<1>(step, values, count,
-                   [=](Vector kept, Vector dy) { return activated_backward(kept, dy, chosen()); },
-                   source<float>(step, values, 0), source<float>(step, values, 1));
+    map_vectors<1>(
+        step, values, count,
+        [=](Vector kept, Vector dy) { return activated_backward(kept, dy, chosen()); },
+        source<float>(step, values, 0), source<float>(step, values, 1));
   });
 }
 
+// The formulas must be inlined, which GCC cannot do through their addresses below -O2.
 namespace lanewise {
 
 inline Vector same(Vector x) { return x; }
@@ -67,7 +71,21 @@ inline Vector divide(Vector a, Vector b) { return a / b; }
 inline Vector negative(Vector x) { return -x; }
 inline Vector square(Vector x) { return x * x; }
 inline Vector reciprocal(Vector x) { return 1.0f / x; }
-inline Vector round_up(Vector x) { return -round_down(-x); }
+inline Vector sqrt(Vector x) { return square_root(x); }
+inline Vector larger(Vector a, Vector b) { return maximum(a, b); }
+inline Vector smaller(Vector a, Vector b) { return minimum(a, b); }
+inline Vector rectified(Vector x) { return relu(x); }
+inline Vector absolute(Vector x) { return magnitude(x); }
+inline Vector signum(Vector x) { return sign(x); }
+inline Vector floor(Vector x) { return round_down(x); }
+inline Vector exp(Vector x) { return exponential(x); }
+inline Vector expm1(Vector x) { return exponential_minus_one(x); }
+inline Vector log(Vector x) { return logarithm(x); }
+inline Vector log1p(Vector x) { return logarithm_of_one_plus(x); }
+inline Vector tanh(Vector x) { return hyperbolic_tangent(x); }
+inline Vector logistic(Vector x) { return sigmoid(x); }
+inline Vector soft_relu(Vector x) { return softplus(x); }
+inline Vector ceil(Vector x) { return -round_down(-x); }
 
 template <unsigned Quarters>
 Vector sine(Vector x) {
@@ -83,31 +101,31 @@ Vector sine(Vector x) {
 }  // namespace lanewise
 
 constexpr Operation kOperations[] = {
-    binary<lanewise::add>("add"),
-    binary<lanewise::subtract>("subtract"),
-    binary<lanewise::multiply>("multiply"),
-    binary<lanewise::divide>("divide", 1),
-    binary<maximum<Vector>>("maximum"),
-    binary<minimum<Vector>>("minimum"),
+    binary<lanewise::add>("add", Link::add),
+    binary<lanewise::subtract>("subtract", Link::subtract),
+    binary<lanewise::multiply>("multiply", Link::multiply),
+    binary<lanewise::divide>("divide", Link::divide, 1),
+    binary<lanewise::larger>("maximum"),
+    binary<lanewise::smaller>("minimum"),
     unary<lanewise::same>("cast"),
-    unary<lanewise::negative>("negative"),
-    unary<lanewise::square>("square"),
-    unary<lanewise::reciprocal>("reciprocal", 1),
-    unary<relu<Vector>>("relu"),
-    unary<magnitude<Vector>>("absolute"),
-    costly<square_root>("sqrt", 1),
-    costly<sign<Vector>>("sign", 0.5),
-    costly<round_down<Vector>>("floor", 1),
-    costly<lanewise::round_up>("ceil", 1),
-    costly<exponential<Vector>>("exp"),
-    costly<exponential_minus_one<Vector>>("expm1"),
-    costly<logarithm<Vector>>("log"),
-    costly<logarithm_of_one_plus<Vector>>("log1p"),
+    unary<lanewise::negative>("negative", Link::negative),
+    unary<lanewise::square>("square", Link::square),
+    unary<lanewise::reciprocal>("reciprocal", Link::none, 1),
+    unary<lanewise::rectified>("relu", Link::relu),
+    unary<lanewise::absolute>("absolute", Link::absolute),
+    unary<lanewise::sqrt>("sqrt", Link::root, 1),
+    costly<lanewise::signum>("sign", 0.5),
+    costly<lanewise::floor>("floor", 1),
+    costly<lanewise::ceil>("ceil", 1),
+    costly<lanewise::exp>("exp"),
+    costly<lanewise::expm1>("expm1"),
+    costly<lanewise::log>("log"),
+    costly<lanewise::log1p>("log1p"),
     costly<lanewise::sine<0>>("sin"),
     costly<lanewise::sine<1>>("cos"),
-    costly<hyperbolic_tangent<Vector>>("tanh"),
-    costly<sigmoid<Vector>>("sigmoid"),
-    costly<softplus<Vector>>("softplus"),
+    costly<lanewise::tanh>("tanh"),
+    costly<lanewise::logistic>("sigmoid"),
+    costly<lanewise::soft_relu>("softplus"),
     {"activate", Type::float32, Type::float32, 1, kCheapWork, activate_step},
     {"activate_backward", Type::float32, Type::float32, 2, kCheapWork, activate_backward_step},
     by_blocks<element::equal<float>>("equal"),
