@@ -3,7 +3,6 @@
 from typing import Any
 
 from dnn import ops
-from dnn.core import revision
 from dnn.core.errors import warn
 from dnn.graph import Tensor, TensorLike, checks
 from dnn.losses.alignment import align_exactly, along_samples, takes_labels
@@ -91,7 +90,6 @@ class _ClassAccuracy(MeanMetricWrapper):
         fn = getattr(loss, "fn", loss)
         by_class = built_in(fn) and "categorical" in getattr(fn, "__name__", "")
         self._axis = getattr(loss, "axis", -1) if by_class else -1
-        revision.advance()
 
     def _update_sums(self, y_true: Any, y_pred: Any, sample_weight: Tensor | None) -> None:
         if self._axis != -1 and self._axis % (rank := ops.ndim(y_pred)) != rank - 1:

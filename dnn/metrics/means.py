@@ -3,17 +3,21 @@
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from dnn import losses, ops
-from dnn.core import arguments, tree
+from dnn.core import arguments, journal, tree
 from dnn.core.errors import DNNValueError
 from dnn.graph import Tensor, TensorLike
 from dnn.graph.context import context
-from dnn.graph.tensor import gather_numbers
+from dnn.graph.tensor import gather_numbers, wrap
 from dnn.losses.alignment import align, along_samples, joint_mask, prepare
 from dnn.losses.options import built_in, checked_options
 from dnn.losses.skipping import skip_without_gradient
 from dnn.metrics.metric import BuiltInMetric, as_weights, registry
 from dnn.ops.conversion import to_tensor
+
+_ON_HOST = (np.ndarray, np.generic)
 
 
 class _Reduction(BuiltInMetric):
@@ -45,7 +49,7 @@ class _Reduction(BuiltInMetric):
         return weighted, weights, mask
 
     def _follow(self, loss: Any) -> None:
-        if type(self).update_state is _Reduction.update_state:
+        if type(self).update_state in (Sum.update_state, Mean.update_state):
             raise DNNValueError(
                 f"{self.label} takes values, not targets and predictions, so `compile` cannot "
                 "use it. Give a function of (y_true, y_pred), or update it in `train_step`."
@@ -75,10 +79,37 @@ class Mean(_Reduction):
         super().__init__(dtype, name)
         self.total, self.count = self._add_sums((), "total", "count")
 
+    def update_state(  # type: ignore[override]
+        self, values: TensorLike, sample_weight: TensorLike = None
+    ) -> None:
+        values = to_tensor(values)
+        plain = sample_weight is None and values.mask is None and values.size
+        if not (plain and isinstance(values._array, _ON_HOST) and self._is_alone()):
+            super().update_state(values, sample_weight)
+            return
+        samples = len(values) if values.ndim else 1
+        total = float(values.data.sum(dtype="float64")) / (values.size // samples)
+        self.total._adopt(np.array(self.total._array.item() + total), exposed=False)
+        self.count._adopt(np.array(self.count._array.item() + samples), exposed=False)
+
+    def result(self) -> Any:
+        return self._read_sums() if self._is_alone() else super().result()
+
+    def _is_alone(self) -> bool:
+        """Tell whether the sums are on the host, and no step is running.
+
+        Python's arithmetic on two numbers is then several times as fast as a plan.
+        """
+        busy = context.tape() is not None or journal.is_open() or context.shard is not None
+        return not busy and type(self.total._array) is np.ndarray and not self.total.ndim
+
     def _add_values(self, values: Tensor, sample_weight: Tensor | None) -> None:
         self._add(values, sample_weight, None)
 
     def _read_sums(self) -> Any:
+        if self._is_alone():
+            total, count = self.total._array.item(), self.count._array.item()
+            return wrap(np.array(total / count if count else 0.0).astype(self._dtype))
         return ops.cast(ops.divide_no_nan(self.total, self.count), self._dtype)
 
     def _add_batch_mean(self, mean: Tensor, samples: int) -> None:

@@ -101,7 +101,7 @@ class Compilable(Layer):
     def compute_metrics(self, x: Any, y: Any, y_pred: Any, sample_weight: Any = None) -> Logs:
         """Count a batch in the compiled metrics, and return the results of all metrics."""
         compiled = self._require_compiled("compute_metrics")
-        if compiled.loss.names and not self._take_census().own_results:
+        if compiled.is_matched and not self._take_census().own_results:
             return compiled.group(self.metrics).count(y, y_pred, sample_weight)
         if compiled.metrics:
             compiled.metrics.update_state(y, y_pred, sample_weight)

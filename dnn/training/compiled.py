@@ -40,6 +40,11 @@ class Compiled:
         own = [self.metrics] if self.metrics else []
         return [self.loss_tracker, *own, *self.loss.trackers.values()]
 
+    @property
+    def is_matched(self) -> bool:
+        """Whether counting a batch leaves `all_metrics` as it is. The first may add trackers."""
+        return self.metrics is None or bool(self.loss.names)
+
     def group(self, all_metrics: Sequence[metrics.Metric]) -> "MetricGroup":
         """Return the group of a model's metrics: the same one for as long as they are the same."""
         group, members = self._group, list(all_metrics)
@@ -163,8 +168,7 @@ def count_batch(model: Any, loss: Tensor, x: Any, y: Any, y_pred: Any, sample_we
     try:
         first = x if type(x) is Tensor else next(v for v in tree.flatten(x) if v is not None)
         compiled, batch = model._compiled, (y, y_pred, sample_weight)
-        # Until the losses are matched, counting may add their trackers to the metrics.
-        if compiled.loss.names and not model._overrides("compute_metrics", "get_metrics_result"):
+        if compiled.is_matched and not model._overrides("compute_metrics", "get_metrics_result"):
             group = compiled.group(model.metrics)
             return skip(group, MetricGroup._count_with_loss, loss, first.shape[0], *batch)
         compiled.loss_tracker._add_batch_mean(loss, first.shape[0])

@@ -1,4 +1,4 @@
-"""The losses beyond the four that the direct step knows, and what holds for them all."""
+"""Each loss against Keras, and what holds for them all."""
 
 import json
 

@@ -5,11 +5,13 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from dnn.core.dtypes import EPSILON
 from dnn.core.errors import DNNIndexError, DNNShapeError, DNNValueError, warn
 from dnn.graph import checks
 from dnn.graph.shortcut import shortcut
-from dnn.graph.tensor import Tensor, TensorLike
+from dnn.graph.tensor import Tensor, TensorLike, traces
 from dnn.ops.axes import one_axis
 from dnn.ops.conversion import to_float, to_tensor, widened
 from dnn.ops.nn.activations import log_softmax, softplus
@@ -121,8 +123,21 @@ def class_labels(owner: str, labels: Tensor, shape: tuple[int, ...], axis: int) 
     )
 
 
+def _surely_below(labels: Tensor, classes: int) -> bool:
+    """Tell whether integers that are at hand are in range. A trace has to record the check."""
+    array = labels._array
+    if traces or labels._is_weight or type(array) is not np.ndarray:
+        return False
+    if array.dtype.kind not in "iu" or not array.size:
+        return False
+    # For a batch of labels, `min` and `max` take several times as long.
+    return bool(array.item(array.argmin()) >= 0 and array.item(array.argmax()) < classes)
+
+
 def check_labels(owner: str, labels: Tensor, classes: int) -> None:
     """Raise unless every label is a whole number that names one of the `classes`."""
+    if _surely_below(labels, classes):
+        return
     if labels.dtype.kind == "f":
         labels = widened(labels.detach())
         bad = (labels < 0) | (labels >= classes) | (labels != floor(labels))

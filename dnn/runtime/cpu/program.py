@@ -9,6 +9,7 @@ from dnn.ir.passes.commit import split_off_commit
 from dnn.ir.passes.conv_gradients import merge_conv_gradients
 from dnn.ir.passes.dead_code import merge_duplicates, remove_dead_code
 from dnn.ir.passes.epilogues import fold_epilogues
+from dnn.ir.passes.row_scales import fold_row_scales
 from dnn.ir.steps import Step
 from dnn.runtime.cpu import convolutions, normalization  # noqa: F401  (they add their rules)
 from dnn.runtime.cpu.builder import Builder
@@ -72,6 +73,7 @@ class Program:
 def _rewrite(flow: Dataflow) -> None:
     """Apply the passes that change rounding. None of them knows which values are kept."""
     merge_duplicates(flow)
+    fold_row_scales(flow)
     pack_recurrences(flow)
     fuse_norm_gradients(flow)
     fold_epilogues(flow)
