@@ -13,7 +13,7 @@ from dnn.graph.context import context
 from dnn.graph.tensor import gather_numbers, wrap
 from dnn.losses.alignment import align, along_samples, joint_mask, prepare
 from dnn.losses.options import built_in, checked_options
-from dnn.losses.skipping import skip_without_gradient
+from dnn.losses.skipping import skip_metric
 from dnn.metrics.metric import BuiltInMetric, as_weights, registry
 from dnn.ops.conversion import to_tensor
 
@@ -28,7 +28,7 @@ class _Reduction(BuiltInMetric):
     ) -> None:
         """Count the values into the variables."""
         batch = to_tensor(values), as_weights(sample_weight)
-        skip_without_gradient(self, type(self)._add_values, *batch)
+        skip_metric(self, type(self)._add_values, *batch)
 
     def _add_values(self, values: Tensor, sample_weight: Tensor | None) -> None:
         raise NotImplementedError
@@ -88,9 +88,8 @@ class Mean(_Reduction):
             super().update_state(values, sample_weight)
             return
         samples = len(values) if values.ndim else 1
-        total = float(values.data.sum(dtype="float64")) / (values.size // samples)
-        self.total._adopt(np.array(self.total._array.item() + total), exposed=False)
-        self.count._adopt(np.array(self.count._array.item() + samples), exposed=False)
+        total = float(values.data.sum(dtype="float64"))
+        self._accumulate(total / (values.size // samples), samples)
 
     def result(self) -> Any:
         return self._read_sums() if self._is_alone() else super().result()
@@ -128,8 +127,12 @@ class Mean(_Reduction):
         self._accumulate(*((total, count) if each == 1 else (total / each, count / each)))
 
     def _accumulate(self, total: Any, count: Any) -> None:
-        self.total.assign_add(total)
-        self.count.assign_add(count)
+        if type(total) is float and self._is_alone():
+            self.total._adopt(np.array(self.total._array.item() + total), exposed=False)
+            self.count._adopt(np.array(self.count._array.item() + count), exposed=False)
+        else:
+            self.total.assign_add(total)
+            self.count.assign_add(count)
 
 
 @registry.register()
@@ -154,7 +157,7 @@ class MeanMetricWrapper(Mean):
     ) -> None:
         """Count a batch into the variables."""
         batch = gather_numbers(y_true), gather_numbers(y_pred), as_weights(sample_weight)
-        skip_without_gradient(self, type(self)._update_sums, *batch)
+        skip_metric(self, type(self)._update_sums, *batch)
 
     def _update_sums(self, y_true: Any, y_pred: Any, sample_weight: Tensor | None) -> None:
         if not isinstance(y_pred, tree.CONTAINERS):

@@ -13,9 +13,8 @@ from dnn.core.members import Default, members
 from dnn.core.names import Name
 from dnn.core.registry import Registry
 from dnn.graph import Param, Tensor, TensorLike, replacement
-from dnn.graph.skipping import skip
 from dnn.losses.loss import registry as loss_registry
-from dnn.losses.skipping import skip_without_gradient
+from dnn.losses.skipping import skip_metric
 from dnn.ops.conversion import to_tensor
 
 registry = Registry("metric", fallback=loss_registry)
@@ -163,11 +162,11 @@ class BuiltInMetric(Metric):
     ) -> None:
         """Count a batch into the variables."""
         batch = to_tensor(y_true), to_tensor(y_pred), as_weights(sample_weight)
-        skip_without_gradient(self, type(self)._update_sums, *batch)
+        skip_metric(self, type(self)._update_sums, *batch)
 
     def result(self) -> Any:
         """Return the value over all batches since `reset_state`."""
-        return skip(self, type(self)._read_sums)
+        return skip_metric(self, type(self)._read_sums)
 
     def _update_sums(self, y_true: Any, y_pred: Any, sample_weight: Tensor | None) -> None:
         raise NotImplementedError

@@ -16,7 +16,7 @@ from dnn.core.revision import Tracked
 from dnn.graph import Tensor
 from dnn.graph.context import context
 from dnn.graph.skipping import decide, skip
-from dnn.losses.skipping import skip_without_gradient
+from dnn.losses.skipping import skip_metric
 from dnn.training.compiled_loss import CompiledLoss
 from dnn.training.compiled_metrics import CompiledMetrics
 
@@ -66,7 +66,7 @@ class MetricGroup(Tracked):
 
     def count(self, y: Any, y_pred: Any, sample_weight: Any) -> Logs:
         """Count a batch in the compiled metrics, and return the results of all."""
-        return skip_without_gradient(self, MetricGroup._count, y, y_pred, sample_weight)
+        return skip_metric(self, MetricGroup._count, y, y_pred, sample_weight)
 
     def results(self) -> Logs:
         return skip(self, MetricGroup._results)

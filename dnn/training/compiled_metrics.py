@@ -12,7 +12,7 @@ from dnn.graph import Tensor
 from dnn.graph.context import context
 from dnn.graph.skipping import skip
 from dnn.graph.transfer import relocate
-from dnn.losses.skipping import skip_without_gradient
+from dnn.losses.skipping import skip_metric
 from dnn.training.compiled_loss import CompiledLoss, Triple
 from dnn.training.outputs import per_output
 from dnn.xumo import Device
@@ -37,7 +37,7 @@ class CompiledMetrics(metrics.Metric):
         return [metric for metric, _, _ in (self._entries or {}).values()]
 
     def update_state(self, y_true: Any, y_pred: Any, sample_weight: Any = None) -> None:
-        skip_without_gradient(self, CompiledMetrics._update, y_true, y_pred, sample_weight)
+        skip_metric(self, CompiledMetrics._update, y_true, y_pred, sample_weight)
 
     def result(self) -> dict[str, Any]:
         return skip(self, CompiledMetrics._results)

@@ -62,17 +62,17 @@ def test_a_loss_is_recorded_and_then_skipped(name, work):
 def test_a_skipped_call_still_checks_its_labels():
     loss, metric = losses.SparseCategoricalCrossentropy(True), metrics.SparseCategoricalAccuracy()
     for score in (loss, metric):
-        for _ in range(3):
+        for _ in range(6):
             score(LABELS, X)
         with pytest.raises(DNNIndexError, match="got label 4"):
             score(LABELS + 2, X)
-    assert float(metric.count) == 3 * len(X)
+    assert float(metric.count) == 6 * len(X)
 
 
 def test_a_skipped_call_follows_changed_settings():
     loss, auc = losses.Huber(), metrics.AUC(multi_label=True, label_weights=[1, 1])
     y, p = np.array([[0.0, 1], [1, 0]]), np.array([[0.2, 0.1], [0.9, 0.8]])
-    for _ in range(3):
+    for _ in range(6):
         assert (float(loss(y * 0, y * 0 + 3)), float(auc(y, p))) == (2.5, 0.5)
     auc.label_weights[1] = 3
     assert float(auc.result()) == 0.25
@@ -89,12 +89,24 @@ def test_numbers_are_inputs_and_not_part_of_a_trace(work):
     assert_allclose(mean.result(), np.average(np.arange(6) + 0.5, weights=range(6)), rtol=1e-6)
 
 
+def test_a_metric_alone_plans_only_for_shapes_that_recur(work):
+    metric = metrics.MeanSquaredError()
+    for rows in range(1, 9):
+        metric.update_state(X[:rows], X[:rows] + 2)
+    assert not work
+    for _ in range(5):
+        work.clear()
+        metric.update_state(X, X + 2)
+    assert work == {"flushes": 1}
+    assert_allclose(metric.result(), 4, rtol=1e-6)
+
+
 def test_a_result_is_not_changed_by_later_updates():
     count, results = metrics.TruePositives(), []
-    for _ in range(4):
+    for _ in range(6):
         results.append(count(np.ones(2), np.ones(2)))
     count.reset_state()
-    assert list(map(float, results)) == [2, 4, 6, 8]
+    assert list(map(float, results)) == [2, 4, 6, 8, 10, 12]
 
 
 class Subclassed(dnn.Model):
