@@ -3,11 +3,15 @@
 from collections.abc import Callable
 from typing import Any
 
-from dnn import activations, constraints, initializers, regularizers
+from dnn import activations, constraints, initializers, ops, regularizers, xumo
 from dnn.core import arguments
 from dnn.core.errors import DNNShapeError
-from dnn.graph import Param, Shape
+from dnn.graph import Param, Shape, Tensor
 from dnn.layers.base.layer import Layer
+from dnn.ops.nn.bias import ADD_BIAS
+
+# By `id`, since a user's activation may have no hash.
+_EPILOGUES = {id(activations.get(name)): name for name in ("relu", "relu6", "tanh")}
 
 
 def activated_shape(layer: Any, shape: Shape) -> Shape:
@@ -66,5 +70,22 @@ class AffineLayer(Layer):
         options = {kind: getattr(self, f"{prefix}_{kind}") for kind in kinds}
         return self.add_weight(shape, name=name, **options)
 
-    def _activate(self, y: Any) -> Any:
-        return y if self.activation is None else self.activation(y)
+    def _axes_after_bias(self) -> int:
+        return 0
+
+    def _finish(self, y: Any) -> Any:
+        """Add the bias, and apply the activation."""
+        bias, activation, trailing = self.bias, self.activation, self._axes_after_bias()
+        if bias is not None and not trailing and _fits_a_gpu_kernel(y, bias):
+            name = _EPILOGUES.get(id(activation))
+            y = ADD_BIAS(y, bias, activation=name or "linear")
+            activation = None if name else activation
+        elif bias is not None:
+            y = y + (ops.reshape(bias, bias.shape + (1,) * trailing) if trailing else bias)
+        return y if activation is None else activation(y)
+
+
+def _fits_a_gpu_kernel(y: Any, bias: Any) -> bool:
+    if not (xumo.gpu_in_use() and isinstance(y, Tensor) and isinstance(bias, Tensor)):
+        return False
+    return xumo.on_gpu(y._array) and (y.shape[1:][-1:], y.dtype) == (bias.shape, bias.dtype)

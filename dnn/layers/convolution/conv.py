@@ -47,12 +47,8 @@ class SlidingLayer(AffineLayer):
         shape = join_shape(batch, self._output_sizes(sizes), channels, self.data_format)
         return activated_shape(self, shape)
 
-    def _finish(self, y: Any) -> Any:
-        """Add the bias, and apply the activation."""
-        if self.bias is not None:
-            trailing = 0 if self.data_format == "channels_last" else self.rank
-            y = y + ops.reshape(self.bias, self.bias.shape + (1,) * trailing)
-        return self._activate(y)
+    def _axes_after_bias(self) -> int:
+        return 0 if self.data_format == "channels_last" else self.rank
 
 
 def reject_dilated_strides(layer: Any) -> None:

@@ -61,5 +61,4 @@ class Dense(AffineLayer):
         return activated_shape(self, (*input_shape[:-1], self.units))
 
     def call(self, inputs: Tensor, training: bool | None = None) -> Any:
-        y = ops.matmul(inputs, self.kernel)
-        return self._activate(y if self.bias is None else y + self.bias)
+        return self._finish(ops.matmul(inputs, self.kernel))

@@ -144,4 +144,4 @@ class EinsumDense(AffineLayer):
 
     def call(self, inputs: Tensor, training: bool | None = None) -> Any:
         y = ops.einsum(self.equation, inputs, self.kernel)
-        return self._activate(y if self.bias is None else y + self.bias)
+        return self._finish(y)

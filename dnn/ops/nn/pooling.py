@@ -23,8 +23,8 @@ from dnn.ops.nn.windows import (
 )
 from dnn.ops.numpy import reductions
 from dnn.ops.numpy.logic import where
-from dnn.ops.numpy.shapes import stack
-from dnn.ops.primitive import Fused, Primitive, has_kernels, operation
+from dnn.ops.numpy.shapes import reshape, stack
+from dnn.ops.primitive import BROADCAST_TO, Fused, Primitive, has_kernels, operation
 from dnn.runtime import kernels
 from dnn.runtime.kernels.dispatch import cpu
 from dnn.xumo import Array
@@ -237,9 +237,10 @@ def _global_max_pool_backward(xp: Any, x: Array, y: Array, dy: Array) -> Array:
     return kernels.global_max_pool_backward(positions, y, dy).reshape(x.shape)
 
 
-def _global_average_pool_backward(xp: Any, dy: Array, shape: Sizes) -> Array:
-    images, settings = _whole(shape)
-    return kernels.average_pool2d_backward(images, dy[:, None, None], *settings).reshape(shape)
+def _share_out(dys: Any, ys: Any, xs: Any, needs: Any) -> list[Any]:
+    (dy,), (x,) = dys, xs
+    shares = reshape(dy / math.prod(x.shape[1:-1]), (x.shape[0], *(1,) * (x.ndim - 2), x.shape[-1]))
+    return [BROADCAST_TO(shares, shape=x.shape)]
 
 
 _GLOBAL_MAX_POOL_BACKWARD = _gradient("global_max_pool_backward", _global_max_pool_backward)
@@ -250,14 +251,4 @@ GLOBAL_MAX_POOL = _global(
     reductions.max,
 )
 
-_GLOBAL_AVERAGE_POOL_BACKWARD = _gradient(
-    "global_average_pool_backward",
-    _global_average_pool_backward,
-    lambda dy, shape: dy.with_shape(shape),
-)
-GLOBAL_AVERAGE_POOL = _global(
-    "global_average_pool",
-    "average_pool2d",
-    lambda dys, ys, xs, needs: [_GLOBAL_AVERAGE_POOL_BACKWARD(*dys, shape=xs[0].shape)],
-    reductions.mean,
-)
+GLOBAL_AVERAGE_POOL = _global("global_average_pool", "average_pool2d", _share_out, reductions.mean)

@@ -1,6 +1,8 @@
 """The kernels of `dnn.kernels` for CuPy arrays. See docs/kernels.md."""
 
 from dnn.runtime.cuda.affine import (
+    add_bias,
+    bias_gradient,
     conv2d,
     conv2d_backward,
     conv2d_transpose,
@@ -35,6 +37,7 @@ __all__ = [
     "activate",
     "activate_backward",
     "adam_update",
+    "add_bias",
     "all_finite",
     "attention",
     "attention_backward",
@@ -42,6 +45,7 @@ __all__ = [
     "average_pool2d_backward",
     "batch_norm",
     "batch_norm_backward",
+    "bias_gradient",
     "conv2d",
     "conv2d_backward",
     "conv2d_transpose",

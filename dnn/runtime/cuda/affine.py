@@ -180,6 +180,19 @@ def depthwise_conv2d_backward(
         return dx, dkernel, column_totals(card, dz) if need_dbias else None
 
 
+def add_bias(x: Array, bias: Array, activation: Activation) -> Array:
+    with Card("add_bias", x) as card:
+        x, bias, y = read(card, "x", x), read(card, "bias", bias, x.shape[-1:]), card.empty(x.shape)
+        code = activation_code(card, activation)
+        card.launch("activate", y.size, x, bias, y, y.size, bias.size, *code)
+        return y
+
+
+def bias_gradient(dy: Array) -> Array:
+    with Card("bias_gradient", dy) as card:
+        return column_totals(card, read(card, "dy", dy))
+
+
 def _check_dense(card: Card, x: Array, kernel: Array) -> None:
     for name, array in (("x", x), ("kernel", kernel)):
         card.check(name, array)

@@ -43,6 +43,8 @@ from dnn.runtime.kernels.pooling import average_pool2d_backward as average_pool2
 from dnn.runtime.kernels.pooling import global_max_pool_backward as global_max_pool_backward
 from dnn.runtime.kernels.pooling import max_pool2d as max_pool2d
 from dnn.runtime.kernels.pooling import max_pool2d_backward as max_pool2d_backward
+from dnn.runtime.kernels.products import add_bias as add_bias
+from dnn.runtime.kernels.products import bias_gradient as bias_gradient
 from dnn.runtime.kernels.products import dense as dense
 from dnn.runtime.kernels.products import dense_backward as dense_backward
 from dnn.runtime.kernels.products import pack as pack
