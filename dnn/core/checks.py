@@ -123,7 +123,8 @@ class Watch:
     def conditional(self) -> Iterator[None]:
         """Run a block whose writes stand only if no check has failed by its end."""
         with journal.Transaction():
-            yield
+            with journal.Transaction():  # Its end makes the writes that were only recorded.
+                yield
             self.settle()
 
     def note(self, bad: Array, values: Array, explain: Explain) -> None:
