@@ -8,6 +8,7 @@ import dnn
 from dnn.__main__ import main
 from dnn.core.errors import warn
 from dnn.ir.steps import cache
+from dnn.runtime import kernels
 from dnn.testing import doctor
 
 
@@ -34,9 +35,9 @@ def test_the_check_passes_and_covers_every_layer(capsys):
     ("kernel", "failure"), [("dropout", "FAILED  Dropout"), ("sgd_update", "FAILED  fit with SGD")]
 )
 def test_the_check_finds_a_wrong_kernel(kernel, failure, capsys, monkeypatch, request):
-    monkeypatch.setattr(dnn.kernels, kernel, lambda x, *args, **kwargs: x)
+    monkeypatch.setattr(kernels, kernel, lambda x, *args, **kwargs: x)
     if kernel == "sgd_update":  # A plan holds the extension's own function.
-        monkeypatch.setattr(dnn.kernels.dispatch.cpu, "sgd_update_flat", lambda *args: None)
+        monkeypatch.setattr(kernels.dispatch.cpu, "sgd_update_flat", lambda *args: None)
     cache.clear()
     request.addfinalizer(cache.clear)
     only = dnn.layers.Dropout(0.3), {"input_shape": (5, 7)}

@@ -49,11 +49,10 @@ class Batches(dnn.utils.PyDataset):
 
 
 @case
-def direct_step(ranks, folder):
+def built_in_step(ranks, folder):
     model = classifier(layers.Dropout(0.3), optimizer="adam", metrics=["accuracy"])
     log = callbacks.Logger()
     found = fitted(model, *table(), callbacks=log)
-    assert model.device.is_gpu or model._census.direct._block
     return found | {"losses": log.get_log("train_loss")}
 
 
