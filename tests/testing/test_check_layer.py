@@ -9,6 +9,7 @@ import dnn
 from dnn import layers, ops, xumo
 from dnn.core.seeds import new_seed
 from dnn.runtime import kernels
+from dnn.runtime.kernels import dispatch
 from dnn.testing import CheckError, NondifferentiableError, check_layer, contract
 
 
@@ -272,13 +273,32 @@ def test_a_model_on_the_cpu_is_checked_on_the_current_device_and_stays():
     assert not any(xumo.on_gpu(weight.data) for weight in model.weights)
 
 
+OTHER_THAN_FAST_PATH = [c.__name__ for c in contract._CHECKS if c is not contract.fast_path]
+
+
 @pytest.mark.cpu_only
 @pytest.mark.parametrize("path", kernels.instruction_sets())
 def test_a_fault_in_one_instruction_set_is_found(path, monkeypatch):
-    activate = kernels.activate
-    monkeypatch.setattr(kernels, "activate", lambda *a: activate(*a) + (kernels.selected() == path))
+    run = dispatch.cpu.run_program
+
+    def faulty(*arguments):
+        return [y + y.dtype.type(kernels.selected() == path) for y in run(*arguments)]
+
+    monkeypatch.setattr(dispatch.cpu, "run_program", faulty)
     with pytest.raises(CheckError, match=f"(?s)'fast_path'.*kernels='{path}'"):
-        check_layer(layers.ReLU(), (2, 3), skip=["second_derivatives"])
+        check_layer(layers.ReLU(), (2, 3), skip=OTHER_THAN_FAST_PATH)
+
+
+def test_a_fault_that_shows_only_without_gradients_is_found():
+    class Thrifty(Scale):
+        def call(self, x):
+            return x * self.gain
+
+        def forward_node(self, x, gain):
+            return super().forward_node(x, gain) + (not any(self.needs_grad))
+
+    with pytest.raises(CheckError, match=r"(?s)'fast_path'.*passes='forward only'"):
+        check_layer(Thrifty(), (2, 3), skip=OTHER_THAN_FAST_PATH)
 
 
 def test_a_failure_gives_the_case_and_repeats_with_its_seed():
