@@ -200,10 +200,9 @@ def _describe(instruction: tuple[Any, ...], nodes: Sequence[Node], seconds: floa
     elif kind == "call":
         on_numpy = isinstance(instruction[1], Formula) and not isinstance(nodes[0].op, Fused)
         kind = "NumPy" if on_numpy else "kernel"
+    shape = nodes[0].outputs[0].type.shape if nodes and nodes[0].outputs else None
     if instruction[0] == "map":
         shape = tuple(instruction[1])
-    else:
-        shape = nodes[0].outputs[0].type.shape if nodes and nodes[0].outputs else None
     return Kernel(kind, shape, seconds, tuple(x for node in nodes for x in node.origins))
 
 

@@ -12,6 +12,7 @@ from dnn.core.config import Configurable
 from dnn.core.errors import DNNValueError, warn
 from dnn.core.serialization import Encoder, deserialize
 from dnn.graph import Param, Tensor
+from dnn.graph.context import overriding
 from dnn.layers import Layer
 from dnn.optimizers import Optimizer
 from dnn.saving.checkpoint import structure
@@ -85,7 +86,8 @@ def assign(layer: Layer, values: Mapping[str, Any]) -> None:
     for name, value in values.items():
         if not _is_settable(layer, name):
             raise DNNValueError(f"`{name}` of {layer.label} cannot be assigned from a file.")
-        setattr(layer, name, value)
+        with overriding(constructing=True):  # Loading is no late change to warn of.
+            setattr(layer, name, value)
         layer._assigned |= {name}
 
 
