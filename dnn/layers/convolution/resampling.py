@@ -103,7 +103,7 @@ class _UpSampling(_Resampling):
         spaced = [n for size, factor in pairs for n in ((size, 1) if factor else (size,))]
         full = [n for pair in pairs for n in pair if n is not None]
         copies = ops.broadcast_to(ops.reshape(inputs, spaced), full)
-        return ops.reshape(copies, self._output_shape(inputs.shape))
+        return ops.reshape(copies, [size * (factor or 1) for size, factor in pairs])
 
     def _new_size(self, size: int, axis: int) -> int:
         return size * int(self._by_axis(self.size)[axis])

@@ -9,7 +9,7 @@ from dnn.layers.recurrent.cells import GRUCell, LSTMCell, SimpleRNNCell
 from dnn.runtime.kernels.types import Activation
 
 # By exact type, since a subclass may change any part of a step.
-_CELLS = {SimpleRNNCell: "simple", LSTMCell: "lstm", GRUCell: "gru"}
+_CELLS: dict[type, str] = {SimpleRNNCell: "simple", LSTMCell: "lstm", GRUCell: "gru"}
 # By identity, since a user's activation may have no hash.
 _ACTIVATIONS: dict[int, Activation] = {
     id(activations.linear): "linear",

@@ -184,7 +184,7 @@ class RNN(Layer):
         )
 
     def _as_one_op(self, kind: Any, x: Tensor, states: States, mask: Any, noises: Any) -> States:
-        cell, settings = self.cell, (*kind, self.go_backwards, self._outputs())
+        cell, settings = self.cell, (kind[0], kind[1], self.go_backwards, self._outputs())
         weights = cell.kernel, cell.recurrent_kernel, cell.bias
         return recurrent(settings, x, *weights, states, mask, noises)
 

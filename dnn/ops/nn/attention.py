@@ -149,7 +149,9 @@ _ATTENTION = Fused(
     fits=lambda q, k, v, *rest, **options: has_kernels(k) and has_kernels(v),
     label="dot_product_attention",
 )
-_ATTENTION_BACKWARD = Operation("attention_backward", _backward, lambda *types, **_: types[:3])
+_ATTENTION_BACKWARD: Operation = Operation(
+    "attention_backward", _backward, lambda *types, **_: types[:3]
+)
 _ATTENTION.kernel = lambda *types, **options: functools.partial(_forward, np, **options)
 _ATTENTION_BACKWARD.kernel = lambda *types, **options: functools.partial(_backward, np, **options)
 

@@ -116,7 +116,8 @@ def _common_arguments(settings: Recurrence, named: dict[str, Array]) -> tuple[An
 def _forward(xp: Any, *arrays: Array, settings: Recurrence, given: _Names, history: bool) -> Any:
     named = _by_name(given, arrays)
     own = map(named.get, ("x", "bias", "h", "c"))
-    *found, kept = kernels.recurrent(*_common_arguments(settings, named), *own, history)
+    arguments: Any = *_common_arguments(settings, named), *own, history
+    *found, kept = kernels.recurrent(*arguments)
     results = [found["yhc".index(name)] for name in _result_names(settings, given)]
     parts = [] if not history else [kept] if xp is np else kept
     return *results, *[part.view(_BITS) for part in parts]
@@ -162,14 +163,14 @@ def _backward(
     named, shapes = dict(zip(names, arrays, strict=False)), dict(wanted)
     history = [part.view(FLOAT32) for part in arrays[len(names) :]]
     needs = [name in shapes for name in _DIFFERENTIABLE]
-    found = kernels.recurrent_backward(
+    arguments: Any = (
         *_common_arguments(settings, named),
         shape,
         history[0] if xp is np else history,
         *map(named.get, ("dy", "dh", "dc")),
         [*needs[:4], any(needs[4:])],
     )
-    return tuple(itertools.compress(found, needs))
+    return tuple(itertools.compress(kernels.recurrent_backward(*arguments), needs))
 
 
 _RECURRENT = Fused(
