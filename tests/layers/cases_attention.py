@@ -14,7 +14,7 @@ CASES = [
     case("BatchNormalization", (5, 3), "batch_norm", trainable=False),
     case("BatchNormalization", (2, 3, 4, 5), None, axis=1, momentum=0.7),
     # Only where the limits bind are the corrections constants to finite differences too.
-    case("BatchNormalization", (5, 3), None, renorm=True, renorm_momentum=0.5,
+    case("BatchNormalization", (5, 3), "batch_norm", renorm=True, renorm_momentum=0.5,
          renorm_clipping={"rmin": 1.2, "rmax": 1.2, "dmax": 0}),
     case("LayerNormalization", (2, 3, 2), "layer_norm", axis=(2, 1), center=False,
          gamma_regularizer="l2"),

@@ -46,7 +46,7 @@ CASES = [
     .given(kernel="recurrent"),
     with_states("ConvLSTM1D", (None, 1, 5, 1), [(None, 3, 1)] * 2, filters=1, kernel_size=2,
                 dilation_rate=2),
-    case("ConvLSTM2D", (None, 2, 1, 4, 3), None, filters=2, kernel_size=(2, 1), strides=2,
+    case("ConvLSTM2D", (None, 2, 1, 4, 3), "conv2d", filters=2, kernel_size=(2, 1), strides=2,
          padding="same", return_sequences=True, **FIRST),
     case("ConvLSTM3D", (1, 1, 2, 2, 2, 1), None, filters=1, kernel_size=(1, 2, 1), use_bias=False),
     case("TimeDistributed", (None, None, 3), "dense",

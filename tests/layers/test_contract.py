@@ -3,11 +3,15 @@ import pytest
 
 import dnn
 from dnn import layers
+from dnn.graph.operation import Operation
+from dnn.ir.steps import cache
 from dnn.runtime import kernels
 from dnn.testing import check_layer
 from tests.layers.cases import CASES
 
 FORWARD_KERNELS = {name for case in CASES for name in (case.kernel or "").split()}
+# The ops for these are instructions of a plan, rather than calls.
+INSTRUCTIONS = {"dense": {"matmul"}, "activate": {"activate", "relu", "tanh"}}
 every_case = pytest.mark.parametrize("case", CASES, ids=str)
 
 
@@ -28,15 +32,24 @@ def test_contract(case):
 
 @every_case
 def test_the_fused_kernel_runs_where_it_should(case, every_path, monkeypatch):
-    ran = set()
+    ran, recorded, call = set(), set(), Operation.__call__
 
     def spy(name, kernel):
         return lambda *args: ran.add(name) or kernel(*args)
 
-    for name in FORWARD_KERNELS:
-        monkeypatch.setattr(kernels, name, spy(name, getattr(kernels, name)))
-    case.call(case.make(layers), case.data(), training=True)
-    assert ran == (set(case.kernel.split()) if case.kernel and every_path != "portable" else set())
+    backend = kernels.dispatch.backends[dnn.xumo.Device.current().xm.ndarray]
+    for name in FORWARD_KERNELS - INSTRUCTIONS.keys():
+        monkeypatch.setattr(backend, name, spy(name, getattr(backend, name)))
+    monkeypatch.setattr(
+        Operation, "__call__", lambda op, *xs, **kw: recorded.add(op.name) or call(op, *xs, **kw)
+    )
+    cache.clear()
+    for y in dnn.core.tree.flatten(case.call(case.make(layers), case.data(), training=True)):
+        y.numpy()
+    cache.clear()
+    expected = set(case.kernel.split()) if case.kernel and every_path != "portable" else set()
+    assert ran == expected - INSTRUCTIONS.keys()
+    assert all(recorded & INSTRUCTIONS[name] for name in expected & INSTRUCTIONS.keys())
 
 
 @pytest.mark.parametrize("make", [layers.Flatten, lambda: layers.Reshape((-1,))])

@@ -352,3 +352,42 @@ def test_an_addition_after_a_convolution_by_a_computed_kernel(name, bias, rank):
 
     for ours, theirs in zip(results("float32"), results("float64"), strict=True):
         assert_allclose(ours.numpy(), theirs.numpy(), 1e-4, 1e-4)
+
+
+def own_normalization(x, kernel):
+    mean, variance = dnn.ops.moments(x, (0, 1, 2))
+    return dnn.ops.batch_normalization(
+        x, mean * 0.5, variance, -1, kernel[0, 0, 0], kernel[1, 1, 1]
+    )
+
+
+OPS = {
+    "conv": lambda x, kernel: dnn.ops.conv(x, kernel, 2, "same"),
+    "grouped": lambda x, kernel: dnn.ops.conv(x, kernel[:, :, :2], dilation_rate=2, padding="same"),
+    "conv_transpose": lambda x, kernel: dnn.ops.conv_transpose(x, kernel, 2),
+    "depthwise_conv": lambda x, kernel: dnn.ops.depthwise_conv(x[:, 0], kernel[0], 2, "same"),
+    "two convolutions": lambda x, kernel: dnn.ops.conv(x, kernel) + dnn.ops.conv(x * x, -kernel),
+    "max_pool": lambda x, kernel: dnn.ops.max_pool(x[..., None] * kernel[0, 0, 0], 2, 1, "same"),
+    "average_pool": lambda x, kernel: dnn.ops.average_pool(x[:, 0] * kernel[0, 0, 0], 3, 2, "same"),
+    "batch_normalization": own_normalization,
+    "activations": lambda x, kernel: dnn.ops.elu(
+        dnn.ops.gelu(x, False) - dnn.ops.silu(x @ kernel[0, 0])
+    ),
+}
+
+
+@pytest.mark.parametrize("order", [1, 2])
+@pytest.mark.parametrize("name", OPS)
+def test_the_ops_of_a_users_layer_agree_with_their_definitions(name, order):
+    def results(dtype):
+        rng = np.random.default_rng(0)
+        arrays = rng.normal(size=(2, 5, 6, 4)), rng.normal(size=(3, 2, 4, 4)) / 4
+        sources = [dnn.Tensor(array.astype(dtype), requires_grad=True) for array in arrays]
+        y = OPS[name](*sources)
+        found = dnn.grad(dnn.ops.mean(dnn.ops.sin(y)), sources, create_graph=order == 2)
+        if order == 2:
+            found = dnn.grad(sum(dnn.ops.sum(dx * dx) for dx in found), sources)
+        return [y, *found]
+
+    for ours, theirs in zip(results("float32"), results("float64"), strict=True):
+        assert_allclose(ours.numpy(), theirs.numpy(), atol=2e-5 * abs(theirs.numpy()).max())
