@@ -45,7 +45,7 @@ CASES = [
     with_states("Bidirectional", X, [H, H], layer=inner("SimpleRNN", units=2, **ALL))
     .given(kernel="recurrent"),
     with_states("ConvLSTM1D", (None, 1, 5, 1), [(None, 3, 1)] * 2, filters=1, kernel_size=2,
-                dilation_rate=2),
+                dilation_rate=2).given(kernel="conv2d"),
     case("ConvLSTM2D", (None, 2, 1, 4, 3), "conv2d", filters=2, kernel_size=(2, 1), strides=2,
          padding="same", return_sequences=True, **FIRST),
     case("ConvLSTM3D", (1, 1, 2, 2, 2, 1), None, filters=1, kernel_size=(1, 2, 1), use_bias=False),

@@ -48,6 +48,7 @@ def test_the_fused_kernel_runs_where_it_should(case, every_path, monkeypatch):
         y.numpy()
     cache.clear()
     expected = set(case.kernel.split()) if case.kernel and every_path != "portable" else set()
+    ran -= {"gather_rows"} - expected  # It also serves indexing, in any layer.
     assert ran == expected - INSTRUCTIONS.keys()
     assert all(recorded & INSTRUCTIONS[name] for name in expected & INSTRUCTIONS.keys())
 

@@ -166,9 +166,9 @@ def test_pooling_goes_before_the_normalisation(planned):
 
 @pytest.mark.cpu_only
 def test_inference_packs_once_for_all_batch_sizes_and_folds(planned, monkeypatch):
-    packed, pack = [], packing._Packing.__call__
+    packed, pack = [], packing._Packing.pack
     spy = lambda self, *weights: packed.append(self.op) or pack(self, *weights)  # noqa: E731
-    monkeypatch.setattr(packing._Packing, "__call__", spy)
+    monkeypatch.setattr(packing._Packing, "pack", spy)
     model = residual_model()
     planned.clear()
     model.predict(X, batch_size=3)

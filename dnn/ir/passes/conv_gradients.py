@@ -47,7 +47,7 @@ def merge_conv_gradients(flow: Dataflow) -> None:
 
 
 def _fit_together(of_input: Node, of_kernel: Node) -> bool:
-    _, kernel, bias = (*of_input.inputs, None)[:3]
+    kernel, bias = of_input.inputs[1], (*of_input.inputs, None)[2]
     options = of_input.options
     plain = (
         bias is None and options.get("activation", "linear") == "linear" and "norm" not in options

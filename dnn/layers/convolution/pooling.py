@@ -97,7 +97,7 @@ class _GlobalPooling(_Pooling):
         return _pooled_shape(self, input_shape, (1,) * (len(input_shape) - 2) * self.keepdims)
 
     def _pooled(self, pool: Any, x: Tensor) -> Any:
-        shape = self._output_shape(x.shape)
+        shape: Any = self._output_shape(x.shape)
         y = pool(to_channels_last(to_float(x), self.data_format))
         return ops.reshape(y, shape) if self.keepdims else y
 

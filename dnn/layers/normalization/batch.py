@@ -207,7 +207,7 @@ class BatchNormalization(Standardizer):
 
     def _move_statistics(self, mean: Tensor, variance: Tensor) -> None:
         # A huge input can leave the loss finite, and yet spoil the stored variance for good.
-        checks.reject(variance == math.inf, variance, partial(_overflowed, self.label))
+        checks.reject(ops.equal(variance, math.inf), variance, partial(_overflowed, self.label))
         _move(self.moving_mean, mean, self.momentum)
         if not self.renorm:
             _move(self.moving_variance, variance, self.momentum)

@@ -8,7 +8,7 @@ from dnn.graph.tensor import Tensor, TensorLike
 from dnn.ir.types import ArrayType, same_as_first
 from dnn.ops.axes import Axes, many_axes, one_axis
 from dnn.ops.conversion import to_float, to_tensor, widened
-from dnn.ops.nn.normalization import _along
+from dnn.ops.nn.normalization import laid_along
 from dnn.ops.numpy import reductions
 from dnn.ops.numpy.arithmetic import rsqrt, square
 from dnn.ops.numpy.shapes import reshape
@@ -107,11 +107,11 @@ def standardize(
 def _standardized(
     x: Tensor, mean: Any, variance: Any, axis: int, gamma: Any, beta: Any, epsilon: Any
 ) -> TensorLike:
-    factor = rsqrt(_along(_OWNER, "variance", variance, x, (axis,)) + epsilon)
+    factor = rsqrt(laid_along(_OWNER, "variance", variance, x, (axis,)) + epsilon)
     if gamma is not None:
-        factor = factor * _along(_OWNER, "scale", gamma, x, (axis,))
-    y = (x - _along(_OWNER, "mean", mean, x, (axis,))) * factor
-    return y if beta is None else y + _along(_OWNER, "offset", beta, x, (axis,))
+        factor = factor * laid_along(_OWNER, "scale", gamma, x, (axis,))
+    y = (x - laid_along(_OWNER, "mean", mean, x, (axis,))) * factor
+    return y if beta is None else y + laid_along(_OWNER, "offset", beta, x, (axis,))
 
 
 def _gamma_and_beta(weights: Sequence[Any], scale: bool, center: bool) -> tuple[Any, Any]:

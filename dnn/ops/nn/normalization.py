@@ -40,7 +40,7 @@ def layer_normalization(
     axes, dtype = many_axes(owner, axis, x.ndim), x.dtype
     x = widened(x)
     gamma, beta = (
-        None if value is None else _along(owner, name, value, x, axes)
+        None if value is None else laid_along(owner, name, value, x, axes)
         for name, value in (("gamma", gamma), ("beta", beta))
     )
     return to_tensor(_normalized(x, gamma, beta, axes, _epsilon(owner, epsilon), True), dtype)
@@ -170,7 +170,9 @@ def _unit(x: Tensor, axes: tuple[int, ...], least: float) -> TensorLike:
     return maximum(reductions.reduce(reductions.FINITE_PEAK, abs(x.detach()), axes, True), least)
 
 
-def _along(owner: str, name: str, value: TensorLike, x: Tensor, axes: tuple[int, ...]) -> Tensor:
+def laid_along(
+    owner: str, name: str, value: TensorLike, x: Tensor, axes: tuple[int, ...]
+) -> Tensor:
     """Lay out `value`, which has an entry for each index along `axes`, to broadcast against `x`."""
     tensor = to_tensor(value, x.dtype)
     sizes = tuple(x.shape[axis] for axis in sorted(axes))

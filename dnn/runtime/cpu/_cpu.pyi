@@ -80,3 +80,6 @@ def sgd_update(
     nesterov: bool,
     /,
 ) -> None: ...
+
+# The kernels that a GPU has too. Their signatures are in `dnn.runtime.kernels`.
+def __getattr__(name: str) -> Any: ...

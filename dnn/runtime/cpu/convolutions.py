@@ -84,7 +84,7 @@ def _gradients(builder: Builder, node: Node) -> None:
     settings = *node.options["sweep"].plane_settings, "linear", True, True, False
     arguments = [_images(builder, x), _kernel(builder, node, kernel), None, _images(builder, dy)]
     if node.op.name == "conv_backward":
-        arguments.append(_as(builder, addend, arguments[0].shape))
+        arguments.append(_as(builder, addend, _planes(x.type.shape)))
 
         def function(x: Any, kernel: Any, y: None, dy: Any, addend: Any) -> Any:
             return cpu.conv2d_backward(x, kernel, y, dy, *settings, addend)[:2]

@@ -16,7 +16,7 @@ from dnn.runtime.kernels.types import Array
 
 
 class _Packing(NamedTuple):
-    """A function from the weights of a product to its packed kernel and its bias.
+    """How the weights of a product become its packed kernel and its bias.
 
     Attributes:
         op: The product's name.
@@ -30,13 +30,13 @@ class _Packing(NamedTuple):
     epsilon: float
     instruction_set: str
 
-    def __call__(self, kernel: Array, *vectors: Array) -> tuple[Array, Array]:
+    def pack(self, kernel: Array, *vectors: Array) -> tuple[Array, Array]:
         given = (vector.reshape(-1).astype("float64") for vector in vectors)
         bias, mean, variance, gamma, beta = (next(given) if p else None for p in self.present)
         matrix = kernel.reshape(self.shape)
         matrix = mirrored(matrix) if self.op == "conv_transpose" else matrix
         shift = np.zeros(matrix.shape[-1]) if bias is None else bias
-        if variance is not None:
+        if mean is not None and variance is not None:
             scale = (variance + self.epsilon) ** -0.5 * (1 if gamma is None else gamma)
             shift = (shift - mean) * scale + (0 if beta is None else beta)
             matrix = matrix * scale.astype(FLOAT32)
@@ -80,7 +80,7 @@ def pack_weights(flow: Dataflow) -> None:
             key = packing, variants[packing, weights[0]]
             row = ArrayType(options["product"].shape[-1:], FLOAT32)
             types = packed_type(packing.op, packing.shape), row
-            known[(packing, *weights)] = flow.derive(packing, weights, key, *types)
+            known[(packing, *weights)] = flow.derive(packing.pack, weights, key, *types)
         (first, _, bias, addend), (kernel, shift) = node.inputs, known[(packing, *weights)]
         # The packed convolutions must have a bias, if only of zeros.
         if "norm" in options or (bias is None and node.op.name != "matmul"):
