@@ -217,7 +217,7 @@ class AUC(Confusion):
         if self.curve == "ROC":
             return ratio(fp, fp + tn), self._recall()
         odds = ratio(tp + fn, tn + fp)
-        recall_gain = ops.maximum(1 - odds * ratio(fn, tp), 0) * (tp != 0)
+        recall_gain = ops.maximum(1 - odds * ratio(fn, tp), 0) * ops.not_equal(tp, 0)
         return recall_gain, 1 - odds * ratio(fp, tp)
 
     def _precision_recall_strips(self) -> Any:

@@ -59,7 +59,7 @@ class FBetaScore(BuiltInMetric):
     def _positives(self, scores: Tensor) -> Any:
         if self.threshold is None and scores.shape[1] > 1:
             # Scores of nothing but zeros choose no class, rather than all.
-            return (scores == ops.max(scores, 1, True)) & ops.any(scores != 0, 1, True)
+            return (scores == ops.max(scores, 1, True)) & ops.any(ops.not_equal(scores, 0), 1, True)
         threshold = 0.5 if self.threshold is None else self.threshold
         if threshold:
             remedy = "End the model with sigmoid, or give the metric threshold=0."

@@ -106,7 +106,7 @@ class IoU(BuiltInMetric):
         union = ops.sum(matrix, 0) + ops.sum(matrix, 1) - shared
         # How often each class is listed.
         wanted = wrap(np.bincount(self.target_class_ids, None, self.num_classes).astype("float64"))
-        scores = ops.where(wanted != 0, ratio(shared, union) * wanted, 0)
+        scores = ops.where(wanted > 0, ratio(shared, union) * wanted, 0)
         return self._report(ratio(ops.sum(scores), ops.sum((union > 0) * wanted)))
 
 

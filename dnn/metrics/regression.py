@@ -137,7 +137,8 @@ class R2Score(BuiltInMetric):
     def _read_sums(self) -> Any:
         if not self._sums:
             return self._report(self.num_samples * 0)
-        squares, total, residual, count = self._sums
+        sums: list[Any] = self._sums
+        squares, total, residual, count = sums
         spread = squares - total * ratio(total, count)
         spread = spread * (spread > 1e-14 * squares)  # Less is only the rounding of the sums.
         scores = ops.where(spread == 0, residual == 0, 1 - ratio(residual, spread)) * (count != 0)
