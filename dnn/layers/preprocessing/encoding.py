@@ -17,6 +17,8 @@ from dnn.layers.base.input_spec import InputSpec
 from dnn.layers.base.layer import Layer
 from dnn.ops.numpy.indexing import add_at
 
+# Up to this length, comparing with every class is quicker than writing ones into zeros.
+_SHORT = 64
 _OLDER_MODES = {"binary": "multi_hot", "tf-idf": "tf_idf"}
 
 
@@ -54,7 +56,7 @@ class Encoder(Layer):
         if self.output_mode == "int":
             return ops.cast(indices, self._index_dtype)
         shape = self._row_shape(indices.shape)
-        if self.output_mode == "one_hot":
+        if self.output_mode == "one_hot" and self._depth() <= _SHORT:
             return ops.one_hot(ops.reshape(indices, shape), self._depth(), dtype=self._dtype)
         rows = ops.arange(math.prod(shape), dtype="int64")
         rows = ops.reshape(rows, shape + (1,) * (indices.ndim - len(shape)))

@@ -164,7 +164,8 @@ def _index_part(part: Any) -> Any:
     if isinstance(part, (list, tuple, range)):
         with xumo.Device("cpu"):  # CuPy uploads indices itself, and the host can check them.
             index = to_tensor(part)
-        return index if index.size else to_tensor(index, "int32")  # An empty list has no type.
+        # An empty list has no type.
+        return index if index.size else wrap(np.empty(index.shape, "int32"))
     return borrow(part) if xumo.is_array(part) else part
 
 
