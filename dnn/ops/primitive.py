@@ -4,7 +4,7 @@ import functools
 import itertools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, ParamSpec
+from typing import TYPE_CHECKING, Any, ParamSpec
 
 import numpy as np
 
@@ -123,6 +123,10 @@ class Primitive(Operation):
         super().__init__(name, forward, infer or self._default_rule(), label)
         self.rules = rules
         self.differentiable = bool(rules)
+
+    if TYPE_CHECKING:
+
+        def __call__(self, *inputs: Tensor, **options: Any) -> Tensor: ...
 
     def _default_rule(self) -> Callable[..., Any] | None:
         return None
