@@ -9,10 +9,9 @@ from numpy.typing import NDArray
 
 from dnn import xumo
 from dnn.core import arguments, revision
-from dnn.core.errors import DNNError, DNNTypeError, DNNValueError
+from dnn.core.errors import DNNError, DNNTypeError, DNNValueError, sign
 from dnn.graph import Tensor
 from dnn.graph.tensor import as_array
-from dnn.layers.base.building import sign
 from dnn.layers.base.layer import Layer
 
 # Large arrays are read in parts of about this many elements, which bounds the memory of copies.

@@ -99,7 +99,7 @@ def eye(N: int, M: int | None = None, k: int = 0, dtype: Any = None) -> Tensor:
     return wrap(xumo.current_module().eye(*_matrix("ops.eye", N, M, k), dtype=as_dtype(dtype)))
 
 
-def identity(n: int, dtype: Any = None) -> Tensor:
+def identity(n: int, dtype: Any = None) -> Any:
     """Return the `n` by `n` identity matrix."""
     return eye(n, dtype=dtype)
 

@@ -33,6 +33,8 @@ def _from_either_end(xp: Any, run: Callable[[Array], Array], indices: Array, cou
 
 
 def _gather(xp: Any, table: Array, indices: Array) -> Array:
+    if xp is np and table.shape[1] <= 4:  # NumPy is quicker on rows as short as a pixel.
+        return table.take(indices, 0)
     return _from_either_end(xp, lambda rows: kernels.gather_rows(table, rows), indices, len(table))
 
 

@@ -202,7 +202,7 @@ def segment_max(
 @sized_by_values
 def bincount(
     x: TensorLike, weights: TensorLike = None, minlength: int = 0, sparse: bool = False
-) -> Tensor:
+) -> Any:
     """Count each integer of a vector, or of each row of a matrix; or sum their `weights`."""
     arguments.reject_unsupported("ops.bincount", sparse=sparse)
     bins = _indices("bincount", x)

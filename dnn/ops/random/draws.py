@@ -99,8 +99,7 @@ def resolve_noise_shape(
 
 def _drawn(sampler: primitives.Sampler, request: Request, seed: Seed, *inputs: Tensor) -> Tensor:
     shape = request.shape
-    drawn: Tensor = sampler(draw_key(seed, shape), *inputs, shape=shape, dtype=request.dtype)
-    return drawn
+    return sampler(draw_key(seed, shape), *inputs, shape=shape, dtype=request.dtype)
 
 
 @operation

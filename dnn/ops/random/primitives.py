@@ -39,7 +39,7 @@ class Sampler(Primitive):
             infer=lambda *types, shape, dtype: ArrayType(shape, dtype),
         )
 
-    def __call__(self, *inputs: Tensor, **options: Any) -> Any:
+    def __call__(self, *inputs: Tensor, **options: Any) -> Tensor:
         xp = xumo.current_module()
         if xp is np or any(xumo.Device.of(x).is_gpu for x in inputs):
             return super().__call__(*inputs, **options)
