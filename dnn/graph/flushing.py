@@ -45,17 +45,22 @@ def run(tape: "Tape", *, commits: bool, final: bool) -> None:
     else:
         alive = [x for weak in tape.tensors.copy() if (x := weak()) is not None]
         alive = [x for x in alive if x._slot < step.end]
-    key = tuple([x._slot for x in alive]), dispatch.selected(), commits
-    plan = step.plans.get(key) if step.plans else None
-    if plan is None:
-        plan = Plan(step, key[0], key[1] != "portable", commits)
-        step.remember(key, plan)
+    plan = plan_for(step, tuple([x._slot for x in alive]), commits)
     try:
         if plan.program is None or not _replay(tape, plan, alive, step.input_count, final):
             _interpret(tape, plan, alive, commits, final)
     finally:
         if not tape.is_open and (tape.has_run or tape.failure):
             _finish(tape, alive, plan.is_spent)
+
+
+def plan_for(step: Step, alive: tuple[int, ...], commits: bool) -> Plan:
+    key = alive, dispatch.selected(), commits
+    plan: Plan | None = step.plans.get(key) if step.plans else None
+    if plan is None:
+        plan = Plan(step, alive, key[1] != "portable", commits)
+        step.remember(key, plan)
+    return plan
 
 
 def _finish(tape: "Tape", alive: list[Tensor], is_spent: bool) -> None:
@@ -81,7 +86,7 @@ def _replay(tape: "Tape", plan: Plan, alive: list[Tensor], count: int, final: bo
     assert program is not None
     arrays = tape.arrays[:count]
     if program.derived:
-        _add_derived(tape, program, arrays)
+        add_derived(program, tape.sources, tape.versions, arrays)
     if program.written:
         with UPDATING:
             results = _replay_and_commit(tape, program, arrays, final)
@@ -154,8 +159,10 @@ def _held_by_other_tapes(own: "Tape") -> set[int]:
     return {id(array) for tape in tapes if tape and tape is not own for array in tape.arrays.copy()}
 
 
-def _add_derived(tape: "Tape", program: Program, arrays: list[Any]) -> None:
-    sources, versions = tape.sources, tape.versions
+def add_derived(
+    program: Program, sources: list[Tensor], versions: list[int], arrays: list[Any]
+) -> None:
+    """Append the inputs that a program has had computed from weights alone."""
     for function, positions, key in program.derived:
         known = sources[positions[0]]._derived  # type: ignore[attr-defined]
         current = [versions[position] for position in positions]

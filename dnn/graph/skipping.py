@@ -28,8 +28,8 @@ _OTHERS = _SETTINGS | {tuple, list, dict}
 _MOST_JUMPS, _MOST_VARIANTS = 4096, 8
 # The fields of the context that choose between ops, and those under which all Python has to run.
 _modes = itemgetter("recording", "training", "stream")
-_watchers = itemgetter("shard", "dry_run", "debugging", "observer", "plan_observer")
-_UNWATCHED = None, False, False, None, None
+watchers = itemgetter("shard", "dry_run", "debugging", "observer", "plan_observer")
+UNWATCHED = None, False, False, None, None
 _array_of, _version_of = attrgetter("_array"), attrgetter("_version")
 
 
@@ -45,10 +45,11 @@ class Memo:
         self.built_in = revision.built_in_throughout(owner)
         self.revision = revision.current
         self.jumps: dict[Hashable, list[_Jump]] = {}
+        self.bindings: dict[Hashable, Any] = {}
         cache.holders[id(self)] = self
 
     def clear(self) -> None:
-        self.jumps = {}
+        self.jumps, self.bindings = {}, {}
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(None), ()  # A copy of the owner starts afresh.
@@ -75,7 +76,7 @@ def skip(owner: Any, function: Callable[..., _T], *args: Any) -> _T:
     tape: Tape | None = state["tape"]()
     if (
         (tape is not None and tape.trace is not None)
-        or _watchers(state) != _UNWATCHED
+        or watchers(state) != UNWATCHED
         or not can_skip(owner)
         or xumo.current_module() is not np
     ):
@@ -99,7 +100,7 @@ def skip(owner: Any, function: Callable[..., _T], *args: Any) -> _T:
             result: _T = jump.take(tape, given)
             break
     else:
-        result = _traced(key, _Trace(tape, given, owner), owner, function, args)
+        result = _traced(key, Trace(tape, given, owner), owner, function, args)
     if tape.is_open and tape.step.effects > tape.settled:
         tape.settle()
     if tape.step.full and tape.is_open:
@@ -107,13 +108,16 @@ def skip(owner: Any, function: Callable[..., _T], *args: Any) -> _T:
     return result
 
 
-def _traced(key: Hashable, trace: "_Trace", owner: Any, function: Any, args: Any) -> Any:
+def _traced(key: Hashable, trace: "Trace", owner: Any, function: Any, args: Any) -> Any:
     jumps = owner._memo.jumps
     with trace.running():
         result = function(owner, *args)
     if len(jumps) >= _MOST_JUMPS:
         jumps.clear()
-    jumps[key] = [*jumps.get(key, [])[1 - _MOST_VARIANTS :], _Jump(trace, result)]
+    jump, earlier = _Jump(trace, result), jumps.get(key)
+    # What disturbs a first call, such as a warning, may happen only once.
+    variants = [] if earlier is None and jump.end is None else [*(earlier or ()), jump]
+    jumps[key] = variants[-_MOST_VARIANTS:]
     return result
 
 
@@ -175,7 +179,7 @@ def _signatures(values: Iterable[Any], tape: Tape, given: list[Tensor]) -> Hasha
     return tuple(found)
 
 
-class _Trace:
+class Trace:
     """What one call does to a tape.
 
     Attributes:
@@ -236,7 +240,7 @@ class _Trace:
 class _Jump:
     """The effect of a traced call on a tape. If `end` is None, the call has to run."""
 
-    def __init__(self, trace: _Trace, result: Any) -> None:
+    def __init__(self, trace: Trace, result: Any) -> None:
         tape, start = trace.tape, trace.start
         self._decisions = trace.decisions
         self._known = {id(x): slot for x, slot in trace.known.items()}
@@ -296,7 +300,7 @@ class _Jump:
 class _Results:
     """Turns what a traced call has returned into a function that makes its like on another tape."""
 
-    def __init__(self, trace: _Trace) -> None:
+    def __init__(self, trace: Trace) -> None:
         self._tape, self._start = trace.tape, trace.start.end
         self._steps = by_slot(trace.tape.step.record(self._start))
         self._given = {id(x): position for position, x in enumerate(trace.given)}

@@ -131,8 +131,8 @@ class Trainer(Movable):
         size = 32 if batch_size is None else batch_size
         # For a few rows, the loop and its progress bar would be most of the cost.
         short = whole and type(size) is int and len(x) <= size and verbose in ("auto", 0, 1)
-        if short and loop.needs_no_loop(self, x):
-            return loop.predict_at_once(self, x)
+        if short and (outputs := loop.predict_bound(self, x)) is not None:
+            return outputs
         data = options.read(x, targets=False)
         with options.closing(data):
             batches = options.in_order(self, "predict", data, batch_size, steps)
@@ -146,8 +146,8 @@ class Trainer(Movable):
 
     def predict_on_batch(self, x: Any) -> Any:
         """Return the outputs for `x`, run as one batch, as NumPy arrays."""
-        if type(x) is np.ndarray and loop.needs_no_loop(self, x):
-            return loop.predict_at_once(self, x)
+        if type(x) is np.ndarray and (outputs := loop.predict_bound(self, x)) is not None:
+            return outputs
         with kernels.one_blas_thread():
             outputs = loop.predict_batch(self, Samples(x).take(slice(None)))
         return tree.map_structure(lambda y: y if y is None else np.array(y), outputs)

@@ -13,8 +13,8 @@ from dnn.callbacks.callback import Logs, plain_logs
 from dnn.core import arguments, communicator, tree
 from dnn.core.errors import DNNShapeError, NonFiniteError, warn
 from dnn.data.batches import Batches
-from dnn.graph.skipping import can_skip
-from dnn.graph.tensor import as_array, wrap
+from dnn.graph.binding import run_bound
+from dnn.graph.tensor import Tensor, as_array
 from dnn.layers.base.placement import device_of
 from dnn.optimizers.optimizer import revocable_updates
 from dnn.runtime import kernels
@@ -165,24 +165,20 @@ def _joined(model: Any, results: list[Any]) -> Any:
     return tree.pack_as(results[0], [_join(model, column) for column in columns])
 
 
-def needs_no_loop(model: Any, x: Any) -> bool:
-    """Tell whether an array is a batch as it stands, for a model without any code of a user's."""
-    plain = x.dtype.kind in "biuf" and x.ndim and x.size and communicator.local.world is None
-    return bool(plain and model.built and not xumo.gpu_in_use() and can_skip(model))
+def predict_bound(model: Any, x: Any) -> Any:
+    """Return the outputs for one NumPy array as new arrays, or None if that takes a whole step."""
+    return run_bound(model, _predict_step, x) if model.built else None
 
 
-def predict_at_once(model: Any, x: Any) -> Any:
-    """Return the outputs for such an array, as NumPy arrays that are no views of it."""
-    outputs = run_step(model, model.predict_step, wrap(x), recording=False)
-    return tree.map_structure(lambda y: y if y is None else _apart_from(x, y.data), outputs)
-
-
-def _apart_from(x: Any, y: Any) -> Any:
-    return y.copy() if np.may_share_memory(x, y) else y
+def _predict_step(model: Any, x: Tensor) -> Any:
+    return model.predict_step(x)
 
 
 def predict_batch(model: Any, data: Any) -> Any:
     """Return the outputs as NumPy arrays, which may be views of the data."""
+    plain = type(data) is Tensor and type(data._array) is np.ndarray and data.mask is None
+    if plain and (outputs := predict_bound(model, data._array)) is not None:
+        return outputs
     with device_of(model):
         outputs = run_step(model, model.predict_step, data, recording=False)
     return tree.map_structure(lambda y: y if y is None else xumo.to_cpu(as_array(y)), outputs)
