@@ -144,6 +144,42 @@ def test_built_in_layers_may_compare_sizes_inside_and_around_users_layers():
     exported.check([np.array([[1, 2, 0], [0, 3, 4]], "int32"), normal(2, 4, 3)])
 
 
+class Saliency(dnn.Model):
+    def __init__(self):
+        super().__init__()
+        stack = [layers.Dense(4, "tanh"), layers.LayerNormalization(), layers.Dense(2, "softmax")]
+        self.inner = dnn.Sequential(stack)
+
+    @dnn.enable_grad()
+    def call(self, x):
+        x = dnn.Tensor(x, requires_grad=True)
+        return dnn.grad(ops.sum(self.inner(x)[..., 0]), [x])[0]
+
+
+@cpu_only
+def test_a_gradient_through_layers_is_exported():
+    model = Saliency()
+    model(normal(2, 4, 3))
+    signature = [dnn.InputSpec(shape=(None, None, 3))]
+    Exported(perturbed(model), input_signature=signature).check(normal(3, 5, 3))
+
+
+@cpu_only
+def test_an_export_leaves_training_as_it_would_have_been():
+    def trained(export):
+        dnn.utils.set_random_seed(0)
+        stack = [layers.Conv1D(2, 2), layers.BatchNormalization(), layers.Dropout(0.5)]
+        model = dnn.Sequential([dnn.Input((None, 3)), *stack, layers.LSTM(2)])
+        model.compile("adam", "mse")
+        for _ in range(3):
+            model.train_on_batch(normal(2, 5, 3), normal(2, 2))
+            if export:
+                Exported(model)
+        return model.get_weights()
+
+    np.testing.assert_equal(trained(True), trained(False))
+
+
 def signed_by_length(x):
     return -x if x.shape[1] == 77 else x
 

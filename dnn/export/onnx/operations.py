@@ -1,7 +1,7 @@
-"""The primitives and operations that are not exported through their own formulas.
+"""The public functions that are translated whole, instead of through the ops that they record.
 
-Each has a native operator that runtimes run faster, or a formula that needs known sizes. An
-operation's rule returns None to leave a case to the formula.
+Each has a native operator that runtimes run faster, or code that needs known sizes. A rule returns
+None to leave a case to that code.
 """
 
 import functools

@@ -1,7 +1,7 @@
 """How each op of a record becomes ONNX operators.
 
-An op that has no rule here is translated by running its own NumPy formula on Values. A heavy op is
-never recorded, since its definition is. Whatever cannot be translated is listed in `REFUSED`.
+An op has a rule here, or its own NumPy formula is run on Values, or it is refused. A heavy op is
+never recorded, since its definition is.
 """
 
 import math
@@ -13,7 +13,7 @@ import numpy as np
 from dnn import ops
 from dnn.export.onnx import formulas, indexing, shapes
 from dnn.export.onnx.formulas import elementwise
-from dnn.export.onnx.values import Refusal, emit, lacking, samples
+from dnn.export.onnx.values import emit, lacking, samples
 from dnn.ir.keys import decode
 from dnn.ir.op import Op
 
@@ -23,11 +23,11 @@ def translate(op: Op, arrays: Sequence[Any], options: dict[str, Any]) -> Any:
     if op.name in RULES:
         return RULES[op.name](*arrays, **options)
     refusal = lacking(f"`{op.label}`")  # type: ignore[attr-defined]
-    if op.name in REFUSED:
+    if op.name not in BY_FORMULA:
         raise refusal
     try:
         return op.forward(formulas.Module(), *arrays, **options)
-    except (Refusal, AttributeError, TypeError) as error:
+    except (AttributeError, TypeError) as error:
         raise refusal from error
 
 
@@ -63,6 +63,14 @@ def _elu(x: Any, height: float, width: float) -> Any:
     return np.where(x > 0, x, height * np.expm1(np.minimum(x, 0) / width))
 
 
+def _window(corner: Any, sizes: tuple[Any, ...]) -> tuple[Any, ...]:
+    """Return the index of a window whose corner may be known only when the file runs."""
+    return tuple(
+        shapes.reshape(shapes.arange(n), (n,) + (1,) * (len(sizes) - 1 - axis)) + corner[axis]
+        for axis, n in enumerate(sizes)
+    )
+
+
 def _scatter(reduction: str) -> Callable[..., Any]:
     return lambda x, updates, rows: indexing.scattered(x, (rows,), updates, reduction)
 
@@ -84,11 +92,26 @@ RULES: dict[str, Callable[..., Any]] = {
     "gather_rows": lambda x, rows: indexing.take(x, rows, 0),
     "place": lambda x, key, shape: _add_at(x, decode(key), shape),
     "scatter_add": lambda x, *indices, key, shape: _add_at(x, decode(key, indices), shape),
-    "slice_update": lambda x, updates, key: indexing.scattered(x, key, updates, "none"),
+    "dynamic_slice": lambda x, corner, sizes: indexing.get_item(x, _window(corner, sizes)),
+    "slice_update": lambda x, y, corner: indexing.scattered(x, _window(corner, y.shape), y, "none"),
+    "scatter_set": _scatter("none"),
     "scatter_maximum": _scatter("max"),
     "scatter_minimum": _scatter("min"),
 }
 """By name. Each takes the arrays and options of the op's formula."""
 
-
-REFUSED: frozenset[str] = frozenset()
+BY_FORMULA = frozenset(
+    """
+    alias detach shortcut snapshot copy cast broadcast_to transpose stack unstack concatenate split
+    equal not_equal less less_equal greater greater_equal isclose where
+    logical_and logical_or logical_xor logical_not bitwise_and bitwise_or bitwise_xor bitwise_not
+    isnan isinf isfinite isposinf isneginf
+    add subtract multiply divide floor_divide mod power maximum minimum matmul
+    negative reciprocal square sqrt cbrt sign absolute floor ceil trunc round
+    exp exp2 expm1 log log2 log10 log1p logaddexp hypot
+    sin cos tan arcsin arccos arctan arctan2 sinh cosh tanh arcsinh arccosh arctanh
+    max min any all argmax argmin finite_max prod cumsum sort argsort searchsorted
+    bell sparsemax softsign squareplus bernoulli_log_prob
+    """.split()  # noqa: SIM905
+)
+"""The ops whose formulas need no more of NumPy than `values.FUNCTIONS` has."""

@@ -146,6 +146,8 @@ def broadcast_to(x: Any, shape: Any) -> Any:
         raise DNNShapeError(f"The shape {x.shape} cannot be broadcast to {shape}.")
     if _same_shape(x.shape, shape):
         return x
+    if any(_same(n, 0) for n in shape):  # ONNX Runtime would drop an Expand from 1 to 0.
+        x = np.zeros([1 if is_traced(n) else n for n in shape], x.dtype)
     given = (1,) * (len(shape) - x.ndim) + x.shape
     written = [1 if _same(m, n) else n for m, n in zip(given, shape, strict=True)]
     return emit("Expand", [x, integers(written)], shape)

@@ -34,7 +34,7 @@ class _Merge(Layer):
             raise DNNShapeError(f"{self.label} expects a list of tensors, but got {given}.")
         if self._takes_two and len(inputs) != 2:
             raise DNNShapeError(f"{self.label} expects 2 tensors, but got {len(inputs)}.")
-        self._merged_shape([x.shape for x in inputs])
+        self._merged_shape([tuple(map(tried, x.shape)) for x in inputs])
         super()._prepare(args, kwargs)
 
     def _merged_shape(self, shapes: Sequence[Shape]) -> Shape:

@@ -13,8 +13,9 @@ from dnn.graph.tensor import Tensor, TensorLike, borrow, wrap
 from dnn.ir.keys import ARRAY, Flag, Key, Slice, decode, view_of
 from dnn.ir.types import ArrayType
 from dnn.ops.conversion import to_tensor
+from dnn.ops.numpy.creation import arange
 from dnn.ops.numpy.rows import gather_rows
-from dnn.ops.numpy.shapes import ravel_or_axis
+from dnn.ops.numpy.shapes import ravel_or_axis, reshape
 from dnn.ops.primitive import Primitive, View, has_kernels, operation, sized_by_values
 from dnn.xumo import Array
 
@@ -194,9 +195,8 @@ def take_along_axis(x: TensorLike, indices: TensorLike, axis: int | None = None)
             f"ops.take_along_axis needs indices of {x.ndim} axes for shape {x.shape}, "
             f"but got shape {index.shape}."
         )
-    xp = xumo.get_array_module(x._array)
     key = tuple(
-        index if i == axis else xp.arange(size).reshape((size,) + (1,) * (x.ndim - 1 - i))
+        index if i == axis else reshape(arange(size), (size,) + (1,) * (x.ndim - 1 - i))
         for i, size in enumerate(x.shape)
     )
     check_range("take_along_axis", index, axis, x.shape)

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-from dnn import xumo
 from dnn.core import arguments
 from dnn.core.errors import DNNShapeError
 from dnn.graph.tensor import Tensor, TensorLike
@@ -37,8 +36,8 @@ def _lower(owner: str, x: Tensor, k: int) -> Any:
     return expand_dims(arange(rows) + k, 1) >= arange(columns)
 
 
-def _diagonal_key(x: Tensor, length: int, offset: int) -> tuple[xumo.Array, xumo.Array]:
-    steps = xumo.Device.of(x).xm.arange(length)
+def _diagonal_key(length: int, offset: int) -> tuple[Any, Any]:
+    steps = arange(length)
     return steps + max(-offset, 0), steps + max(offset, 0)
 
 
@@ -50,7 +49,7 @@ def diagonal(x: TensorLike, offset: int = 0, axis1: int = 0, axis2: int = 1) -> 
         raise DNNShapeError(f"ops.diagonal needs two axes or more, but got shape {x.shape}.")
     x = moveaxis(x, (axis1, axis2), (-2, -1))
     length = min(x.shape[-2] + min(offset, 0), x.shape[-1] - max(offset, 0))
-    return read_at(x, (..., *_diagonal_key(x, length, offset)))
+    return read_at(x, (..., *_diagonal_key(length, offset)))
 
 
 @operation
@@ -61,7 +60,7 @@ def diag(x: TensorLike, k: int = 0) -> Any:
         return diagonal(x, k)
     if x.ndim != 1:
         raise DNNShapeError(f"ops.diag needs a vector or a matrix, but got shape {x.shape}.")
-    return add_at(x, key=_diagonal_key(x, x.size, k), shape=(x.size + abs(k),) * 2)
+    return add_at(x, key=_diagonal_key(x.size, k), shape=(x.size + abs(k),) * 2)
 
 
 @operation
