@@ -5,15 +5,18 @@ from typing import Any, Generic, TypeVar
 
 _T = TypeVar("_T")
 _HOLDERS = (list, tuple, dict, set)
+_PLAIN = frozenset({type(None), bool, int, float, str})
 
 
-def members(owner: Any, kind: type[_T]) -> list[_T]:
+def members(owner: Any, kind: type[_T] | tuple[type[_T], ...]) -> list[_T]:
     """Return each attribute of this `kind` once, in order, with those held in containers."""
     found: dict[int, _T] = {}
     opened = set()
     pending = list(reversed(vars(owner).values()))
     while pending:
         value = pending.pop()
+        if type(value) in _PLAIN:
+            continue
         if isinstance(value, kind):
             found.setdefault(id(value), value)
         elif isinstance(value, _HOLDERS) and id(value) not in opened:
@@ -25,7 +28,10 @@ def members(owner: Any, kind: type[_T]) -> list[_T]:
 def overrides(owner: Any, base: type, *names: str) -> bool:
     """Tell whether `owner`, or its class, replaces any of these members of `base`."""
     own, cls = vars(owner), type(owner)
-    return any(name in own or getattr(cls, name) is not getattr(base, name) for name in names)
+    for name in names:  # noqa: SIM110  (Steps ask this, and a generator would double its cost.)
+        if name in own or getattr(cls, name) is not getattr(base, name):
+            return True
+    return False
 
 
 def is_dnns(thing: Any) -> bool:

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from dnn import xumo
-from dnn.core import journal, revision, tree
+from dnn.core import journal, tree
 from dnn.core.journal import clock
 from dnn.graph import flushing
 from dnn.graph.context import context, overriding
@@ -66,7 +66,7 @@ def run_bound(owner: Any, function: Callable[[Any, Tensor], Any], x: Any) -> Any
     Return None if the call has to take a tape: it does more than compute, or a check fails.
     """
     memo = owner._memo
-    current = memo is not None and memo.revision == revision.current and memo.owner() is owner
+    current = memo is not None and memo.is_current(owner)
     if not (memo.built_in if current else can_skip(owner)):
         return None
     if journal.is_open() or watchers(context.__dict__) != UNWATCHED:

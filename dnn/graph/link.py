@@ -180,10 +180,16 @@ def record(
                 if len(outputs) == 1:
                     return [link._output()]
                 return [link._output(index) for index in range(len(outputs))]
+    return without_link(inputs, outputs)
+
+
+def without_link(inputs: Sequence[Tensor], outputs: Sequence[Array]) -> list[Tensor]:
+    """Return `outputs` as constants. One that may be a view of a user's array is borrowed too."""
     tensors = [wrap(y) for y in outputs]
-    if inputs and (inputs[0]._borrowed or inputs[0]._shares_memory):
-        for tensor in tensors:
-            tensor._borrowed = tensor._array.base is not None  # It may be a view.
+    for x in inputs:
+        if x._borrowed or x._shares_memory:
+            for tensor, y in zip(tensors, outputs, strict=True):
+                tensor._borrowed = tensor._borrowed or y.base is not None or y is x._array
     return tensors
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from dnn import xumo
 from dnn.core.errors import DNNError, DNNIndexError, DNNShapeError, DNNTypeError
 from dnn.graph.context import context
-from dnn.graph.link import Link, record
+from dnn.graph.link import Link, record, without_link
 from dnn.graph.node import Gradients, LayerNode
 from dnn.graph.tape import tape_for
 from dnn.graph.tensor import Tensor, wrap
@@ -81,11 +81,13 @@ class Operation(Op, LayerNode):
         if not several and ys[0].dtype.kind != "f":
             if context.observer is not None:
                 context.observer.ran(self, inputs, ys)
-            result = wrap(ys[0])
+            (result,) = without_link(inputs, ys)
             result._maker = self.label
             return result
         # With no gradient the result is a constant, as if it had no inputs to go back to.
-        results = record(self, inputs if self.differentiable else [*map(wrap, arrays)], ys, options)
+        results = record(
+            self, inputs if self.differentiable else [*map(_constant, inputs)], ys, options
+        )
         return tuple(results) if several else results[0]
 
     def explain(self, error: Exception, arrays: Sequence[Any]) -> Exception:
@@ -134,7 +136,11 @@ def _detach(x: Tensor) -> Any:
     """A value that is at hand stays so, unless it is a weight's or a trace has to follow it."""
     if x._array is None or x._is_weight or ((tape := context.tape()) is not None and tape.trace):
         return _DETACH(x)
-    y = wrap(x._array)
+    return _constant(x)
+
+
+def _constant(x: Tensor) -> Tensor:
+    y = wrap(x.data)
     y._borrowed = x._borrowed or x._shares_memory
     return y
 

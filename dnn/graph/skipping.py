@@ -40,6 +40,9 @@ class _UnskippableError(Exception):
 class Memo:
     """What is known of one object's calls, for as long as the revision stays the same."""
 
+    # For a layer: its own weights and its sublayers.
+    holdings: Any = None
+
     def __init__(self, owner: Any) -> None:
         self.owner = ref(owner)
         self.built_in = revision.built_in_throughout(owner)
@@ -47,6 +50,9 @@ class Memo:
         self.jumps: dict[Hashable, list[_Jump]] = {}
         self.bindings: dict[Hashable, Any] = {}
         cache.holders[id(self)] = self
+
+    def is_current(self, owner: Any) -> bool:
+        return self.revision == revision.current and self.owner() is owner
 
     def clear(self) -> None:
         self.jumps, self.bindings = {}, {}

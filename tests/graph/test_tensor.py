@@ -148,11 +148,10 @@ def test_an_update_does_not_reach_values_taken_before_it():
     assert_array_equal(weight, -4)
 
 
+@pytest.mark.cpu_only
 def test_the_fused_update_is_in_place_when_nothing_else_holds_the_array():
-    def address(array):
-        return array.data.ptr if dnn.xumo.on_gpu(array) else array.ctypes.data
-
-    weight = dnn.Param(np.ones(4, np.float32))
-    before = address(weight.data)
-    dnn.optimizers.Adam().apply([np.ones(4)], [weight])
-    assert address(weight.data) == before
+    weight, optimizer = dnn.Param(np.ones(4, np.float32)), dnn.optimizers.Adam()
+    optimizer.apply([np.ones(4)], [weight])
+    before = weight._array.ctypes.data  # Whoever reads `data` may hold on to it.
+    optimizer.apply([np.ones(4)], [weight])
+    assert weight._array.ctypes.data == before

@@ -108,9 +108,18 @@ def output_dtype(layer: "Layer", inputs: Any) -> np.dtype[Any]:
 
 
 def convert_outputs(outputs: Any) -> Any:
-    if all(type(y) is Tensor for y in tree.flatten(outputs)):
+    if _holds_only_tensors(outputs):
         return outputs
     return tree.map_structure(lambda y: as_tensor(y) if xumo.is_array(y) else y, outputs)
+
+
+def _holds_only_tensors(items: Any) -> bool:
+    if type(items) is not tuple and type(items) is not list:
+        return False
+    for item in items:  # noqa: SIM110  (A generator would cost more than the loop.)
+        if type(item) is not Tensor and not _holds_only_tensors(item):
+            return False
+    return True
 
 
 def _is_numeric(value: Any) -> bool:

@@ -131,26 +131,28 @@ class Forms:
         return Signature(members[name], bound=name in self.patches)
 
     def bind(
-        self, label: str, args: tuple[Any, ...], kwargs: dict[str, Any]
+        self, layer: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> tuple[tuple[Any, ...], dict[str, Any]]:
         """Return the arguments with the first by position and, where possible, the rest by name."""
         names = self.main.positional if self.main else []
         if not args:
             first = names[0] if names and names[0] in kwargs else "inputs"
             if first not in kwargs:
-                raise DNNTypeError(f"{label} expects an input, but was called without one.")
+                raise DNNTypeError(f"{layer.label} expects an input, but was called without one.")
             return (kwargs.pop(first),), kwargs
         # The pair takes its inputs flat, so they need names only to be matched with their masks.
         if not self.main or self.main.variadic or not (self.call or self.main.masked_arguments):
             return args, kwargs
         if len(args) > len(names):
             raise DNNTypeError(
-                f"{label} takes {len(names)} positional arguments, but got {len(args)}. "
+                f"{layer.label} takes {len(names)} positional arguments, but got {len(args)}. "
                 "Pass several inputs as one list."
             )
+        if len(args) == 2 and not kwargs:  # A recurrent cell's, at every step.
+            return args[:1], {names[1]: args[1]}
         named = dict(zip(names[1:], args[1:], strict=False))
         for name in named.keys() & kwargs.keys():
-            raise DNNTypeError(f"{label} got `{name}` both by position and by name.")
+            raise DNNTypeError(f"{layer.label} got `{name}` both by position and by name.")
         return args[:1], {**named, **kwargs}
 
 

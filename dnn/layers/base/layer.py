@@ -173,7 +173,7 @@ class Layer(WeightOwner, Configurable):
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         outermost = not isinstance(context.caller, Layer)
-        if outermost:
+        if outermost and not has_symbolic(args, kwargs):
             self._begin_outermost_call()
         if not (self._is_dnns and self.built):
             outputs = self._call(args, kwargs)
@@ -200,7 +200,7 @@ class Layer(WeightOwner, Configurable):
             if not self.__dict__.keys().isdisjoint(self._forms.hooks):
                 self._follow_patches()
             if len(args) != 1:
-                args, kwargs = self._forms.bind(self.label, args, kwargs)
+                args, kwargs = self._forms.bind(self, args, kwargs)
             if not xumo.gpu_in_use():
                 return self._call_bound(args, kwargs, None)
             with placement.device_of(self, args) as device:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from functools import partial
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 from numpy.typing import NDArray
 
@@ -191,11 +191,28 @@ class WeightOwner(LayerNode):
         return collect_losses(self._family(), self.trainable_weights)
 
     def _own_weights(self) -> list[Param]:
-        weights = dict.fromkeys(self._added_weights + members(self, Param))
-        return sorted(weights, key=lambda weight: not weight._created_trainable)
+        return self._holdings().weights.copy()
 
     def _sublayers(self) -> list[Any]:
-        return members(self, WeightOwner)
+        return self._holdings().sublayers.copy()
+
+    def _holdings(self) -> "_Holdings":
+        """A user's own step asks for the weights each time, so a built-in layer remembers them."""
+        memo = self._memo
+        watched = memo is not None and memo.built_in and memo.is_current(self)
+        if watched and memo.holdings is not None:
+            return memo.holdings  # type: ignore[no-any-return]
+        held = members(self, (Param, WeightOwner))
+        weights = dict.fromkeys(self._added_weights + [x for x in held if isinstance(x, Param)])
+        found = _Holdings(
+            sorted(weights, key=lambda weight: not weight._created_trainable),
+            [x for x in held if not isinstance(x, Param)],
+        )
+        # Nothing reports a change inside a list that a user has attached.
+        public = (value for name, value in vars(self).items() if name[0] != "_")
+        if watched and not any(type(value) in (list, dict, set) for value in public):
+            memo.holdings = found
+        return found
 
     def _family(self) -> list[Self]:
         """Return this layer and all beneath it, each once, parents first."""
@@ -207,6 +224,11 @@ class WeightOwner(LayerNode):
                 found[layer] = None
                 pending += reversed(layer._sublayers())
         return list(found)
+
+
+class _Holdings(NamedTuple):
+    weights: list[Param]
+    sublayers: list[Any]
 
 
 def collect_losses(layers: Sequence[WeightOwner], weights: Sequence[Param]) -> list[Tensor]:
