@@ -3,9 +3,11 @@
 Each `.npz` has what the model did when its file was written: its predictions, and its loss and
 weights after one more step. The tolerance allows for other processors. Each
 `.tar.xz` is from `write_format.py`, and fails once a part of a built-in layer is renamed or moved.
+`1.pickle` is dnn 0.1.0's pickle of the model in `1.h5`, with the attribute `note` added.
 """
 
 import io
+import pickle
 import tarfile
 from pathlib import Path
 
@@ -24,6 +26,16 @@ FOLDER = Path(__file__).with_name("formats")
 @pytest.mark.parametrize("version", range(1, hdf5.VERSION + 1))
 def test_it_predicts_and_trains_as_it_did(version):
     model = dnn.models.load_model(FOLDER / f"{version}.h5", {"Subclassed": Subclassed})
+    assert_goes_on_as_it_did(model, version)
+
+
+def test_a_pickle_of_the_first_release_predicts_and_trains_as_it_did():
+    model = pickle.loads((FOLDER / "1.pickle").read_bytes())
+    assert model.note == {"threshold": 0.5}
+    assert_goes_on_as_it_did(model, 1)
+
+
+def assert_goes_on_as_it_did(model, version):
     assert (model.metadata, model.history.epoch) == ({"classes": ["猫", "dog"]}, [0, 1])
     with np.load(FOLDER / f"{version}.npz") as then:
         np.testing.assert_allclose(model.predict_on_batch(then["x"]), then["predicted"], 1e-4, 1e-6)
