@@ -36,7 +36,10 @@ def test_the_check_passes_and_covers_every_layer(capsys):
 )
 def test_the_check_finds_a_wrong_kernel(kernel, failure, capsys, monkeypatch, request):
     monkeypatch.setattr(kernels, kernel, lambda x, *args, **kwargs: x)
-    if kernel == "sgd_update":  # A plan holds the extension's own function.
+    # A plan calls the extension's own functions.
+    if kernel == "dropout":
+        monkeypatch.setattr(kernels.dispatch.cpu, "dropout", lambda x, *args: x.copy())
+    else:
         monkeypatch.setattr(kernels.dispatch.cpu, "sgd_update_flat", lambda *args: None)
     cache.clear()
     request.addfinalizer(cache.clear)

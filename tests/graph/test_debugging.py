@@ -34,7 +34,7 @@ def test_the_backward_node_is_named():
 
 
 @pytest.mark.usefixtures("both_paths")
-def test_a_layer_in_a_fused_stack_is_named():
+def test_a_layer_that_a_plan_would_fuse_is_named():
     huge = dnn.initializers.Constant(1e30)
     stack = [layers.Dense(1, kernel_initializer=huge, name=name) for name in "abc"]
     model = dnn.Sequential([dnn.Input((1,)), *stack])

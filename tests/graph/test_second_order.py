@@ -91,8 +91,6 @@ def test_the_penalty_uses_the_forward_mask_and_statistics_move_once():
 
 
 def test_a_penalty_inside_the_built_in_step_equals_one_in_a_bare_loop():
-    """There, a stack of fused layers is a single Link, which has its own replay."""
-
     class Penalised(dnn.Model):
         def __init__(self):
             super().__init__()

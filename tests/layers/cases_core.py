@@ -45,6 +45,7 @@ CASES = [
     case("Embedding", (None, None), "gather_rows", input_dim=6, output_dim=3, mask_zero=True,
          embeddings_initializer="ones", embeddings_regularizer="l2",
          embeddings_constraint="non_neg").given(draw=indices),
+    case("Embedding", (2, None), "gather_rows", input_dim=5, output_dim=9).given(draw=indices),
     case("Masking", (2, None, 3), None, mask_value=-1.0),
     case("Identity", [(None, 3), (2, 1)], None),
     case("ActivityRegularization", (None, 3), None, l1=0.1, l2=0.2),

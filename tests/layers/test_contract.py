@@ -48,17 +48,31 @@ def test_the_fused_kernel_runs_where_it_should(case, every_path, monkeypatch):
         y.numpy()
     cache.clear()
     expected = set(case.kernel.split()) if case.kernel and every_path != "portable" else set()
+    if case.layer == "Embedding" and case.options["output_dim"] <= 4:
+        expected -= {"gather_rows"}  # On the CPU, NumPy gathers rows as short as these.
     ran -= {"gather_rows"} - expected  # It also serves indexing, in any layer.
     assert ran == expected - INSTRUCTIONS.keys()
     assert all(recorded & INSTRUCTIONS[name] for name in expected & INSTRUCTIONS.keys())
 
 
 @pytest.mark.parametrize("make", [layers.Flatten, lambda: layers.Reshape((-1,))])
-def test_reshapes_are_views_on_the_fast_path(make, both_paths):
-    layer, x = make(), dnn.Tensor(np.ones((2, 3, 4), "float32"), requires_grad=True)
-    y = layer(x)
-    assert dnn.xumo.may_share_memory(x.data, y.data)
-    assert isinstance(y.link.layer_node, type(layer)) == (both_paths != "portable")
+def test_reshapes_are_views(make, monkeypatch):
+    x = dnn.Tensor(np.ones((2, 3, 4), "float32"), requires_grad=True)
+    if dnn.xumo.on_gpu(x.data):
+        assert dnn.xumo.may_share_memory(x.data, make()(x).data)
+        return
+    cpu, kinds = kernels.dispatch.cpu, []
+    make_program = cpu.make_program
+
+    def spy(sizes, input_count, instructions, results):
+        kinds.extend(instruction[0] for instruction in instructions)
+        return make_program(sizes, input_count, instructions, results)
+
+    monkeypatch.setattr(cpu, "make_program", spy)
+    cache.clear()
+    y = dnn.ops.matmul(make()(x), np.ones((12, 5), "float32"))
+    np.testing.assert_array_equal(y.numpy(), np.full((2, 5), 12))
+    assert kinds == ["matmul"]
 
 
 @pytest.mark.parametrize("case", [c for c in CASES if c.takes_empty_batches], ids=str)
