@@ -39,12 +39,12 @@ class FusedUpdate(Operation):
 
     def _on_copies(self, xp: Any, *arrays: Array, count: int, written: int) -> list[Array]:
         copies = [xp.array(array, order="C") for array in arrays[:written]]
-        self._run_kernel(count, written, *copies, *arrays[written:])
+        self._in_place(count=count, written=written)(*copies, *map(np.asarray, arrays[written:]))
         return copies
 
     def _run_kernel(self, count: int, written: int, *arrays: Any, **options: Any) -> None:
         weights, *slots = (arrays[start : start + count] for start in range(0, written, count))
-        grads = [np.asarray(g) if np.isscalar(g) else g for g in arrays[written : written + count]]
+        grads = arrays[written : written + count]
         absent = [None] * (self._most_slots - len(slots))
         numbers = map(float, arrays[written + count :])
         getattr(kernels, self.name)(weights, grads, *slots, *absent, *numbers, **options)

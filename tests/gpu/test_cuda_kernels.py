@@ -90,15 +90,11 @@ def test_dropout_draws_the_bits_of_the_cpu(first):
 
 @pytest.mark.parametrize("activation", ACTIVATIONS)
 @pytest.mark.parametrize("sizes", [(1, 1, 1), (301, 7, 37), (0, 3, 2), (3, 0, 2), (3, 2, 0)])
-def test_dense(sizes, activation):
-    rows, depth, units = sizes
-    x, kernel, bias, dy = normal((rows, depth), (depth, units), units, (rows, units))
-    y = run("dense", x, kernel, bias, activation)
-    assert_close(y, reference.activate(x.astype(float) @ kernel + bias, activation))
-    dz = reference.activate_backward(y, dy, activation)
-    gradients = run("dense_backward", x, kernel, y, dy, activation, True, True, True)
-    assert_all_close(gradients, (dz @ kernel.T, x.T @ dz, dz.sum(axis=0)))
-    assert run("dense_backward", x, kernel, y, dy, activation, False, False, False) == [None] * 3
+def test_bias(sizes, activation):
+    x, bias, dy = normal(sizes, sizes[-1], sizes)
+    y = run("add_bias", x, bias, activation)
+    assert_close(y, reference.activate(x.astype(float) + bias, activation))
+    assert_close(run("bias_gradient", dy), dy.astype(float).sum(axis=(0, 1)))
 
 
 @pytest.mark.parametrize(

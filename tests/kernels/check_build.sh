@@ -61,7 +61,7 @@ dnn/runtime/cpu/_cpu.abi3.so: $(notdir $(patsubst %.cpp,%.o,$(wildcard $(VPATH:=
 END
 
 shift
-(($#)) || set -- tests/kernels tests/graph/test_blocks.py
+(($#)) || set -- tests/kernels tests/plans
 # Without the extension the tests would skip.
 env "${settings[@]}" "$python" -c "import dnn.runtime.cpu._cpu"
 # A sanitizer's report ends the process, so pytest must not be holding it back.

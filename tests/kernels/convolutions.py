@@ -35,7 +35,7 @@ def check_transposed(run, image, window, channels, sliding, activation):
     assert_close(y, reference.activate(z, activation))
     dz = reference.activate_backward(y, dy, activation)
     dkernel = reference.conv2d_backward(dz, kernel, x, *sliding)[1]
-    expected = reference.conv2d(dz, kernel, *sliding), dkernel, dz.sum(axis=(0, 1, 2))
-    arguments = x, kernel, y, dy, image[1:3], *sliding, activation, True, True, True
-    for pair in zip(run("conv2d_transpose_backward", *arguments), expected, strict=True):
-        assert_close(*pair, 2e-5)
+    dx = run("conv2d", np.float32(dz), kernel, None, *sliding, "linear")
+    assert_close(dx, reference.conv2d(dz, kernel, *sliding), 2e-5)
+    arguments = np.float32(dz), kernel, None, x, *sliding, "linear", False, True, False
+    assert_close(run("conv2d_backward", *arguments)[1], dkernel, 2e-5)

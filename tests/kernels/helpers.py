@@ -62,13 +62,13 @@ def sample_calls(batch=3, side=6, channels=5):
     x, dy, filters, vector, pooled_dy = normal(
         image, image, (3, 3, channels, channels), channels, half
     )
-    rows, row_dy = x.reshape(-1, channels), dy.reshape(-1, channels)
+    rows = x.reshape(-1, channels)
     sequences = x.reshape(batch, side * side, channels)
     sliding, pooling = ((1, 1), SAME_PADS, (1, 1)), ((2, 2), (2, 2), NO_PADS)
     pooled = x.reshape(batch, side // 2, 2, side // 2, 2, channels).max(axis=(2, 4))
     needs = ("relu", True, True, True)
     normalization = (x, vector, vector**2, vector, vector, 1e-3, dy, "silu")
-    matrix, packed = kernels.pack(filters[0, 0]), kernels.pack(filters)
+    packed = kernels.pack(filters)
     attention = x, dy, x, 0.5, [], (3, None), (0.2, 7, 11)
     labels = np.arange(len(rows)) % channels
     return {
@@ -81,14 +81,10 @@ def sample_calls(batch=3, side=6, channels=5):
         "gather_rows": (filters[0, 0], labels),
         "scatter_rows": (rows, labels, channels),
         "pack": (filters,),
-        "packed_dense": (matrix, vector, "gelu", dy, x),
         "packed_conv2d": (packed, vector, "relu", *sliding, dy, x),
-        "dense": (rows, filters[0, 0], vector, "tanh"),
-        "dense_backward": (rows, filters[0, 0], rows, row_dy, *needs),
         "conv2d": (x, filters, vector, *sliding, "relu"),
         "conv2d_backward": (x, filters, x, dy, *sliding, *needs),
         "conv2d_transpose": (x, filters, vector, (side, side), *sliding, "relu"),
-        "conv2d_transpose_backward": (x, filters, x, dy, (side, side), *sliding, *needs),
         "packed_conv2d_transpose": (packed, vector, "relu", (side, side), *sliding, dy, x),
         "depthwise_conv2d": (x, filters[..., :1], vector, *sliding, "relu"),
         "depthwise_conv2d_backward": (x, filters[..., :1], x, dy, *sliding, *needs),
@@ -124,7 +120,8 @@ def recurrent_calls(batch, steps, units):
 
 def call(name, arguments):
     """A kernel's results, always as a tuple."""
-    results = getattr(kernels, name)(*arguments)
+    home = kernels.dispatch.cpu if name.startswith("packed_conv") else kernels
+    results = getattr(home, name)(*arguments)
     return results if isinstance(results, tuple) else (results,)
 
 

@@ -62,6 +62,15 @@ class Builder:
         return cpu.run_program(self.make(), self.inputs)
 
 
+def multiply(a, b, bias=None, addend=None, activation="linear", columns=None):
+    """Run one matmul instruction. With `columns`, `b` is packed."""
+    builder = Builder()
+    out = builder.result((*a.shape[:-1], columns or b.shape[-1]))
+    views = [None if x is None else builder.input(x) for x in (a, b, bias, addend)]
+    builder.instructions.append(("matmul", out, *views, activation, columns is not None))
+    return builder.run()[0]
+
+
 def draw(rng, shape, dtype):
     if np.dtype(dtype).kind == "f":
         return rng.standard_normal(shape).astype(dtype)

@@ -97,12 +97,13 @@ def test_every_array_has_its_type_and_shape_checked(name):
 
 
 IMAGE, UNIT = ones(1, 4, 4, 1), (1, 1)
+PLAIN = None, UNIT, NO_PADS, UNIT, "linear"
 
 
 @pytest.mark.parametrize(
     ("name", "arguments", "message"),
     [
-        ("dense", (ones(2, 3), ones(4, 5), None, "relu"), r"shape \(3, 5\); got \(4, 5\)"),
+        ("conv2d", (IMAGE, ones(1, 1, 4, 5), *PLAIN), r"\(1, 1, 1, 5\); got \(1, 1, 4, 5\)"),
         ("activate", (IMAGE, "mish"), "activation must be .*; got 'mish'"),
         ("activate", (IMAGE, ("leaky_relu", 0.0)), "activation must be"),
         ("dropout", (IMAGE, 1.0, 0, 0), r"rate must be in \[0, 1\); got 1.0"),
@@ -120,4 +121,4 @@ def test_messages(name, arguments, message):
 
 def test_an_impossible_size_is_a_memory_error():
     with pytest.raises(MemoryError):
-        kernels.dense(ones(2**40, 0), ones(0, 2**40), None, "linear")
+        kernels.conv2d(ones(2**40, 1, 1, 0), ones(1, 1, 0, 2**40), *PLAIN)

@@ -14,6 +14,7 @@ from tests.kernels.helpers import (
     normal,
     on_every_instruction_set,
 )
+from tests.kernels.programs import cpu
 from tests.kernels.test_products import check_conv
 
 pytestmark = on_every_instruction_set
@@ -62,10 +63,10 @@ def test_each_method_adds_and_activates(activation):
     x, kernel, bias, addend = normal((3, 13, 13, 35), (3, 3, 35, 35), 35, (3, 13, 13, 35))
     kernel /= 4
     z = reference.conv2d(x, kernel, *SAME) + bias + addend
-    y = kernels.packed_conv2d(kernels.pack(kernel), bias, activation, *SAME, addend, x)
+    y = cpu.packed_conv2d(kernels.pack(kernel), bias, activation, *SAME, addend, x)
     assert_close(y, reference.activate(z, activation), 3e-5)
     packed = kernels.pack(kernel)
-    y = kernels.packed_conv2d_transpose(packed, bias, activation, (13, 13), *SAME, addend, x)
+    y = cpu.packed_conv2d_transpose(packed, bias, activation, (13, 13), *SAME, addend, x)
     assert_close(y, reference.activate(z, activation), 3e-5)
     z = reference.conv2d(x, kernel[..., :1] * np.eye(35), *SAME) + bias
     y = kernels.depthwise_conv2d(x, kernel[..., :1], bias, *SAME, activation)

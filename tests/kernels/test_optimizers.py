@@ -4,6 +4,7 @@ import pytest
 from dnn.core.errors import DNNError
 from dnn.runtime import kernels
 from tests.kernels.helpers import assert_close, normal, on_every_instruction_set
+from tests.kernels.programs import cpu
 
 pytestmark = on_every_instruction_set
 
@@ -32,9 +33,8 @@ def test_adam(amsgrad):
     weights, ms, vs, v_hats = actual
     for step in range(3):
         grads = gradients(step)
-        kernels.adam_update(
-            weights, grads, ms, vs, v_hats if amsgrad else None, 0.1, 0.9, 0.999, 1e-7
-        )
+        slots = ms + vs + (v_hats if amsgrad else [])
+        cpu.adam_update_flat(len(grads), *weights, *slots, *grads, 0.1, 0.9, 0.999, 1e-7)
         for g, w, m, v, v_hat in zip(grads, *expected, strict=True):
             m += (g - m) * (1 - 0.9)
             v += (g.astype(float) ** 2 - v) * (1 - 0.999)
@@ -47,11 +47,11 @@ def test_adam(amsgrad):
 
 @pytest.mark.parametrize(("momentum", "nesterov"), [(0, False), (0.9, False), (0.9, True)])
 def test_sgd(momentum, nesterov):
-    weights, velocities = normal(*SHAPES), zeros() if momentum else None
+    weights, velocities = normal(*SHAPES), zeros() if momentum else []
     expected, expected_velocities = [weight.astype(float) for weight in weights], zeros(float)
     for step in range(3):
         grads = gradients(step)
-        kernels.sgd_update(weights, grads, velocities, 0.1, momentum, nesterov)
+        cpu.sgd_update_flat(len(grads), *weights, *velocities, *grads, 0.1, momentum, nesterov)
         for g, w, m in zip(grads, expected, expected_velocities, strict=True):
             m[...] = m * momentum - g * 0.1
             w += m * momentum - g * 0.1 if nesterov else m
@@ -61,21 +61,22 @@ def test_sgd(momentum, nesterov):
 @pytest.mark.parametrize(
     "last",
     [
-        [],
         [None],
         [np.zeros((5, 17), np.float32)],
         [np.zeros((5, 17), np.float32).T],
         [np.zeros((17, 5))],
         [np.frombuffer(bytes(17 * 5 * 4), np.float32).reshape(17, 5)],
     ],
-    ids=["missing", "none", "shape", "strided", "float64", "read-only"],
+    ids=["none", "shape", "strided", "float64", "read-only"],
 )
 def test_bad_state_changes_nothing(last):
     weights, ms, bad = zeros(), zeros(), zeros()[:-1] + last
-    with pytest.raises(DNNError, match="adam_update: vs"):
-        kernels.adam_update(weights, gradients(0), ms, bad, None, 0.1, 0.9, 0.999, 1e-7)
-    with pytest.raises(DNNError, match="sgd_update: velocities"):
-        kernels.sgd_update(weights, gradients(0), bad, 0.1, 0.9, False)
+    with pytest.raises(DNNError, match="adam_update_flat: vs"):
+        cpu.adam_update_flat(
+            len(weights), *weights, *ms, *bad, *gradients(0), 0.1, 0.9, 0.999, 1e-7
+        )
+    with pytest.raises(DNNError, match="sgd_update_flat: velocities"):
+        cpu.sgd_update_flat(len(weights), *weights, *bad, *gradients(0), 0.1, 0.9, False)
     assert not any(array.any() for array in weights + ms + bad[:4])
 
 
@@ -105,5 +106,5 @@ def test_all_finite_of_squares_stops_where_float32_does():
 def test_flat_arguments_are_counted(count, arrays):
     operands = [np.ones(3, np.float32) for _ in range(arrays)]
     with pytest.raises(DNNError, match="adam_update_flat"):
-        kernels.dispatch.cpu.adam_update_flat(count, *operands, 0.1, 0.9, 0.999, 1e-7)
+        cpu.adam_update_flat(count, *operands, 0.1, 0.9, 0.999, 1e-7)
     assert all((array == 1).all() for array in operands)

@@ -5,6 +5,7 @@ import itertools
 import numpy as np
 import pytest
 
+import dnn
 from dnn.runtime import kernels
 from tests.kernels import reference
 from tests.kernels.helpers import (
@@ -16,6 +17,7 @@ from tests.kernels.helpers import (
     on_every_instruction_set,
     sample_calls,
 )
+from tests.kernels.programs import cpu, multiply
 
 pytestmark = on_every_instruction_set
 
@@ -23,12 +25,12 @@ pytestmark = on_every_instruction_set
 def check_dense(batch, inputs, units, activation, use_bias=True):
     x, kernel, bias, dy = normal((batch, inputs), (inputs, units), units, (batch, units))
     kernel /= max(inputs, 1) ** 0.5
-    y = kernels.dense(x, kernel, bias if use_bias else None, activation)
+    y = multiply(x, kernel, bias if use_bias else None, None, activation)
     assert_close(y, reference.activate(x.astype(float) @ kernel + bias * use_bias, activation))
     dz = reference.activate_backward(y, dy, activation)
-    gradients = kernels.dense_backward(x, kernel, y, dy, activation, True, True, True)
-    for actual, expected in zip(gradients, (dz @ kernel.T, x.T @ dz, dz.sum(0)), strict=True):
-        assert_close(actual, expected, 2e-5)
+    found = kernels.activate_backward(y, dy, activation)
+    assert_close(multiply(found, kernel.T), dz @ kernel.T, 2e-5)
+    assert_close(multiply(x.T, found), x.T @ dz, 2e-5)
 
 
 def check_conv(image, window, filters, strides, pads, dilation, activation):
@@ -56,14 +58,26 @@ def check_conv(image, window, filters, strides, pads, dilation, activation):
         (259, 513, 131),
         (2000, 3, 1),
         (7, 40, 1100),
-        (0, 4, 3),
-        (4, 0, 3),
-        (4, 3, 0),
     ],
     ids=str,
 )
 def test_dense(shape, activation):
     check_dense(*shape, activation)
+
+
+@pytest.mark.parametrize("activation", ACTIVATIONS)
+@pytest.mark.parametrize("shape", [(0, 4, 3), (4, 0, 3), (4, 3, 0), (1200, 0, 5)], ids=str)
+def test_an_empty_product(shape, activation):
+    """The matmul instruction takes no empty view, so a plan has to do without it."""
+    batch, inputs, units = shape
+    x, kernel, bias = arrays = normal((batch, inputs), (inputs, units), units)
+    tensors = [dnn.Tensor(array, requires_grad=True) for array in arrays]
+    y = dnn.activations.get(activation)(tensors[0] @ tensors[1] + tensors[2])
+    gradients = dnn.grad(dnn.ops.sum(y), tensors)
+    assert_close(y.numpy(), reference.activate(x.astype(float) @ kernel + bias, activation))
+    dz = reference.activate_backward(y.numpy(), np.ones(y.shape), activation)
+    for actual, expected in zip(gradients, (dz @ kernel.T, x.T @ dz, dz.sum(0)), strict=True):
+        assert_close(actual.numpy(), expected, 2e-5)
 
 
 def test_dense_at_every_edge_of_a_tile():
@@ -104,9 +118,8 @@ def test_conv2d_with_random_geometry(seed):
     check_conv(image, window, filters, *geometry, ACTIVATIONS[seed % 3])
 
 
-@pytest.mark.parametrize("name", ["dense_backward", "conv2d_backward"])
-def test_only_the_needed_gradients_are_made(name):
-    backward, arguments = getattr(kernels, name), sample_calls()[name][:-3]
+def test_only_the_needed_gradients_are_made():
+    backward, arguments = kernels.conv2d_backward, sample_calls()["conv2d_backward"][:-3]
     everything = backward(*arguments, True, True, True)
     for needs in itertools.product((False, True), repeat=3):
         for need, actual, full in zip(needs, backward(*arguments, *needs), everything, strict=True):
@@ -117,7 +130,7 @@ def test_only_the_needed_gradients_are_made(name):
 def test_nan_reaches_its_own_row_only(activation):
     x, kernel = normal((13, 5), (5, 67))
     x[3, 2] = np.nan
-    y = kernels.dense(x, kernel, None, activation)
+    y = multiply(x, kernel, activation=activation)
     assert np.isnan(y[3]).all()
     assert np.isnan(y).sum() == 67
 
@@ -130,9 +143,7 @@ def test_dense_with_weights_that_outweigh_the_batch(shape, activation):
 
 
 @pytest.mark.parametrize("activation", ["linear", "relu", "tanh"])
-@pytest.mark.parametrize(
-    "shape", [(521, 70, 259), (777, 301, 67), (600, 1, 64), (600, 0, 5), (600, 5, 0)], ids=str
-)
+@pytest.mark.parametrize("shape", [(521, 70, 259), (777, 301, 67), (600, 1, 64)], ids=str)
 def test_dense_with_a_batch_that_outweighs_the_weights(shape, activation):
     """These go band by band, and the kernel's gradient is a sum over each thread's samples."""
     rows_a_thread, inputs, units = shape
@@ -140,30 +151,28 @@ def test_dense_with_a_batch_that_outweighs_the_weights(shape, activation):
 
 
 def test_a_tall_gradient_is_added_to_an_earlier_one():
-    x, earlier, kernel, dy = normal((1001, 131), (1001, 131), (131, 270), (1001, 270))
-    dx = kernels.dense_backward(x, kernel, None, dy, "linear", True, False, False, earlier)[0]
+    earlier, kernel, dy = normal((1001, 131), (131, 270), (1001, 270))
+    dx = multiply(dy, kernel.T, addend=earlier)
     assert_close(dx, dy.astype(float) @ kernel.T + earlier)
 
 
 @pytest.mark.parametrize("activation", ["linear", "relu", "gelu"])
 @pytest.mark.parametrize(
-    ("lead", "inputs", "units"),
+    ("rows", "inputs", "units"),
     [
-        ((1,), 700, 261),
-        ((1,), 5, 64),
-        ((2, 3), 17, 1),
-        ((61,), 600, 140),
-        ((149,), 400, 700),
-        ((7, 143), 300, 140),
-        ((0,), 3, 2),
-        ((), 0, 3),
+        (1, 700, 261),
+        (1, 5, 64),
+        (6, 17, 1),
+        (61, 600, 140),
+        (149, 400, 700),
+        (1001, 300, 140),
     ],
 )
-def test_packed_dense(lead, inputs, units, activation):
-    x, kernel, bias, addend = normal((*lead, inputs), (inputs, units), units, (*lead, units))
+def test_packed_dense(rows, inputs, units, activation):
+    x, kernel, bias, addend = normal((rows, inputs), (inputs, units), units, (rows, units))
     z = x.astype(float) @ kernel + bias
     for extra in (None, addend):
-        y = kernels.packed_dense(kernels.pack(kernel), bias, activation, extra, x)
+        y = multiply(x, kernels.pack(kernel), bias, extra, activation, units)
         assert_close(y, reference.activate(z if extra is None else z + extra, activation))
 
 
@@ -173,7 +182,7 @@ def test_packed_conv2d(channels, filters):
     geometry = (2, 1), ((1, 1), (0, 1)), (1, 1)
     z = reference.conv2d(x, kernel, *geometry) + bias
     (addend,) = normal(z.shape)
-    y = kernels.packed_conv2d(kernels.pack(kernel), bias, "relu", *geometry, addend, x)
+    y = cpu.packed_conv2d(kernels.pack(kernel), bias, "relu", *geometry, addend, x)
     assert_close(y, reference.activate(z + addend, "relu"))
 
 
@@ -186,7 +195,6 @@ def test_an_earlier_gradient_is_added(window, stride, filters):
     options = "linear", True, False, False
     dx = kernels.conv2d_backward(x, kernel, None, dy, *geometry, *options, earlier)[0]
     assert_close(dx, reference.conv2d_backward(x, kernel, dy, *geometry)[0] + earlier)
-    dx = kernels.dense_backward(x[0, 0, :3], kernel[0, 0], None, dy[:, 1, 1], *options, x[:, 0, 0])[
-        0
-    ]
-    assert_close(dx, dy[:, 1, 1].astype(float) @ kernel[0, 0].T + x[:, 0, 0])
+    if filters:
+        dx = multiply(dy[:, 1, 1], kernel[0, 0].T, addend=x[:, 0, 0].copy())
+        assert_close(dx, dy[:, 1, 1].astype(float) @ kernel[0, 0].T + x[:, 0, 0])

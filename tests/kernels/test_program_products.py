@@ -12,17 +12,9 @@ from tests.kernels.helpers import (
     normal,
     on_every_instruction_set,
 )
-from tests.kernels.programs import Builder, cpu, scattered
+from tests.kernels.programs import cpu, multiply, scattered
 
 pytestmark = [needs_extension, on_every_instruction_set]
-
-
-def multiply(a, b, bias=None, addend=None, activation="linear", columns=None):
-    builder = Builder()
-    out = builder.result((*a.shape[:-1], columns or b.shape[-1]))
-    views = [None if x is None else builder.input(x) for x in (a, b, bias, addend)]
-    builder.instructions.append(("matmul", out, *views, activation, columns is not None))
-    return builder.run()[0]
 
 
 def check(rng, a, b):

@@ -16,6 +16,7 @@ from tests.kernels.helpers import (
     sample_calls,
     values_of_every_kernel,
 )
+from tests.kernels.programs import multiply
 
 pytestmark = needs_extension
 
@@ -71,11 +72,11 @@ def test_only_large_work_starts_the_pool():
     code = """
         import os
         import numpy as np
-        from dnn.runtime import kernels
+        from tests.kernels.programs import multiply
         before = len(os.listdir("/proc/self/task"))
         for size in (32, 256):
             x = np.ones((size, size), np.float32)
-            kernels.dense(x, x, None, "relu")
+            multiply(x, x)
             print(len(os.listdir("/proc/self/task")) - before)
     """
     assert output_of(code, DNN_NUM_THREADS="3").split() == ["0", "2"]
@@ -84,7 +85,7 @@ def test_only_large_work_starts_the_pool():
 @on_every_instruction_set
 def test_denormals_are_flushed_only_inside_kernels():
     small = np.full((1, 1), 1e-20, np.float32)
-    assert kernels.dense(small, small, None, "linear").item() == 0
+    assert multiply(small, small).item() == 0
     assert (small * small).item() > 0
 
 

@@ -40,9 +40,6 @@ def packed_conv2d_transpose(
     /,
 ) -> Array: ...
 def pack(kernel: Array, /) -> Array: ...
-def packed_dense(
-    packed: Array, bias: Array, activation: Activation, addend: Array | None, x: Array, /
-) -> Array: ...
 def packed_conv2d(
     packed: Array,
     bias: Array,
@@ -58,29 +55,8 @@ def packed_recurrent(
     settings: Recurrence, kernel: Array, recurrent_kernel: Array, bias: Array | None, x: Array, /
 ) -> Array: ...
 def all_finite(arrays: Sequence[Array], squared: bool, /) -> bool: ...
-def adam_update(
-    weights: Sequence[Array],
-    grads: Sequence[Array],
-    ms: Sequence[Array],
-    vs: Sequence[Array],
-    v_hats: Sequence[Array] | None,
-    alpha: float,
-    beta_1: float,
-    beta_2: float,
-    epsilon: float,
-    /,
-) -> None: ...
 def adam_update_flat(count: int, /, *operands: Array | float) -> None: ...
 def sgd_update_flat(count: int, /, *operands: Array | float) -> None: ...
-def sgd_update(
-    weights: Sequence[Array],
-    grads: Sequence[Array],
-    velocities: Sequence[Array] | None,
-    learning_rate: float,
-    momentum: float,
-    nesterov: bool,
-    /,
-) -> None: ...
 
 # The kernels that a GPU has too. Their signatures are in `dnn.runtime.kernels`.
 def __getattr__(name: str) -> Any: ...

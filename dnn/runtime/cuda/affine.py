@@ -1,4 +1,4 @@
-"""Dense and convolution: a product, then the bias and the activation in one pass."""
+"""Convolutions and biases. The bias and the activation after a product take one pass."""
 
 import math
 
@@ -19,33 +19,6 @@ from dnn.runtime.cuda.operands import (
 )
 from dnn.runtime.kernels.types import Activation, Gradients, Pads, Pair
 from dnn.xumo import Array
-
-
-def dense(x: Array, kernel: Array, bias: Array | None, activation: Activation) -> Array:
-    with Card("dense", x) as card:
-        _check_dense(card, x, kernel)
-        return _finish(card, card.cupy.dot(x, kernel), bias, activation)
-
-
-def dense_backward(
-    x: Array,
-    kernel: Array,
-    y: Array | None,
-    dy: Array,
-    activation: Activation,
-    need_dx: bool,
-    need_dkernel: bool,
-    need_dbias: bool,
-    earlier: Array | None,
-) -> Gradients:
-    with Card("dense_backward", x) as card:
-        _check_dense(card, x, kernel)
-        dz = _before_activation(card, y, dy, (x.shape[0], kernel.shape[1]), activation)
-        return (
-            _onto(card, card.cupy.dot(dz, kernel.T), earlier) if need_dx else None,
-            card.cupy.dot(x.T, dz) if need_dkernel else None,
-            column_totals(card, dz) if need_dbias else None,
-        )
 
 
 def conv2d(
@@ -108,32 +81,6 @@ def conv2d_transpose(
         return _finish(card, z, bias, activation)
 
 
-def conv2d_transpose_backward(
-    x: Array,
-    kernel: Array,
-    y: Array | None,
-    dy: Array,
-    sizes: Pair,
-    strides: Pair,
-    pads: Pads,
-    dilation: Pair,
-    activation: Activation,
-    need_dx: bool,
-    need_dkernel: bool,
-    need_dbias: bool,
-) -> Gradients:
-    with Card("conv2d_transpose_backward", x) as card:
-        x, kernel = read(card, "x", x), read(card, "kernel", kernel)
-        sliding, shape = _check_transposed(card, x, kernel, sizes, strides, pads, dilation)
-        dz = _before_activation(card, y, dy, shape, activation)
-        dx = dkernel = None
-        if need_dx:
-            dx = _convolve(card, im2col.forward, sliding, dz, kernel, x.shape)
-        if need_dkernel:
-            dkernel = _convolve(card, im2col.kernel_gradient, sliding, dz, x, kernel.shape)
-        return dx, dkernel, column_totals(card, dz) if need_dbias else None
-
-
 def depthwise_conv2d(
     x: Array,
     kernel: Array,
@@ -191,13 +138,6 @@ def add_bias(x: Array, bias: Array, activation: Activation) -> Array:
 def bias_gradient(dy: Array) -> Array:
     with Card("bias_gradient", dy) as card:
         return column_totals(card, read(card, "dy", dy))
-
-
-def _check_dense(card: Card, x: Array, kernel: Array) -> None:
-    for name, array in (("x", x), ("kernel", kernel)):
-        card.check(name, array)
-        expect_rank(card, name, array.shape, 2)
-    expect_shape(card, "kernel", kernel, (x.shape[1], kernel.shape[1]))
 
 
 def _check_conv(

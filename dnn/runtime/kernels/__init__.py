@@ -16,11 +16,8 @@ from dnn.runtime.kernels.blas import one_blas_thread as one_blas_thread
 from dnn.runtime.kernels.convolutions import conv2d as conv2d
 from dnn.runtime.kernels.convolutions import conv2d_backward as conv2d_backward
 from dnn.runtime.kernels.convolutions import conv2d_transpose as conv2d_transpose
-from dnn.runtime.kernels.convolutions import conv2d_transpose_backward as conv2d_transpose_backward
 from dnn.runtime.kernels.convolutions import depthwise_conv2d as depthwise_conv2d
 from dnn.runtime.kernels.convolutions import depthwise_conv2d_backward as depthwise_conv2d_backward
-from dnn.runtime.kernels.convolutions import packed_conv2d as packed_conv2d
-from dnn.runtime.kernels.convolutions import packed_conv2d_transpose as packed_conv2d_transpose
 from dnn.runtime.kernels.dispatch import fits as fits
 from dnn.runtime.kernels.dispatch import (
     instruction_sets,
@@ -31,7 +28,6 @@ from dnn.runtime.kernels.dispatch import (
 )
 from dnn.runtime.kernels.elementwise import activate as activate
 from dnn.runtime.kernels.elementwise import activate_backward as activate_backward
-from dnn.runtime.kernels.elementwise import add as add
 from dnn.runtime.kernels.elementwise import dropout as dropout
 from dnn.runtime.kernels.normalization import batch_norm as batch_norm
 from dnn.runtime.kernels.normalization import batch_norm_backward as batch_norm_backward
@@ -45,10 +41,7 @@ from dnn.runtime.kernels.pooling import max_pool2d as max_pool2d
 from dnn.runtime.kernels.pooling import max_pool2d_backward as max_pool2d_backward
 from dnn.runtime.kernels.products import add_bias as add_bias
 from dnn.runtime.kernels.products import bias_gradient as bias_gradient
-from dnn.runtime.kernels.products import dense as dense
-from dnn.runtime.kernels.products import dense_backward as dense_backward
 from dnn.runtime.kernels.products import pack as pack
-from dnn.runtime.kernels.products import packed_dense as packed_dense
 from dnn.runtime.kernels.recurrence import packed_recurrent as packed_recurrent
 from dnn.runtime.kernels.recurrence import recurrent as recurrent
 from dnn.runtime.kernels.recurrence import recurrent_backward as recurrent_backward

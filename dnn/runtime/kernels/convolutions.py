@@ -2,7 +2,7 @@
 
 # mypy: warn-return-any=False
 
-from dnn.runtime.kernels.dispatch import backends, cpu
+from dnn.runtime.kernels.dispatch import backends
 from dnn.runtime.kernels.types import Activation, Array, Gradients, Pads, Pair
 
 
@@ -33,7 +33,10 @@ def conv2d_backward(
     need_dbias: bool,
     earlier: Array | None = None,
 ) -> Gradients:
-    """As `dense_backward`."""
+    """`(dx, dkernel, dbias)`, each None unless needed. A linear activation does not need `y`.
+
+    `earlier` is added to `dx`.
+    """
     return backends[type(x)].conv2d_backward(
         x,
         kernel,
@@ -48,20 +51,6 @@ def conv2d_backward(
         need_dbias,
         earlier,
     )
-
-
-def packed_conv2d(
-    packed: Array,
-    bias: Array,
-    activation: Activation,
-    strides: Pair,
-    pads: Pads,
-    dilation: Pair,
-    addend: Array | None,
-    x: Array,
-) -> Array:
-    """`conv2d`, with `addend` added before the activation. CPU only."""
-    return cpu.packed_conv2d(packed, bias, activation, strides, pads, dilation, addend, x)
 
 
 def depthwise_conv2d(
@@ -109,52 +98,4 @@ def conv2d_transpose(
     """The adjoint of the `conv2d` that leads from images of `sizes` to `x`; add and activate."""
     return backends[type(x)].conv2d_transpose(
         x, kernel, bias, sizes, strides, pads, dilation, activation
-    )
-
-
-def conv2d_transpose_backward(
-    x: Array,
-    kernel: Array,
-    y: Array | None,
-    dy: Array,
-    sizes: Pair,
-    strides: Pair,
-    pads: Pads,
-    dilation: Pair,
-    activation: Activation,
-    need_dx: bool,
-    need_dkernel: bool,
-    need_dbias: bool,
-) -> Gradients:
-    """`(dx, dkernel, dbias)`, each None unless needed."""
-    return backends[type(x)].conv2d_transpose_backward(
-        x,
-        kernel,
-        y,
-        dy,
-        sizes,
-        strides,
-        pads,
-        dilation,
-        activation,
-        need_dx,
-        need_dkernel,
-        need_dbias,
-    )
-
-
-def packed_conv2d_transpose(
-    packed: Array,
-    bias: Array,
-    activation: Activation,
-    sizes: Pair,
-    strides: Pair,
-    pads: Pads,
-    dilation: Pair,
-    addend: Array | None,
-    x: Array,
-) -> Array:
-    """`conv2d_transpose`, given `pack(kernel[::-1, ::-1].swapaxes(2, 3))`. CPU only."""
-    return cpu.packed_conv2d_transpose(
-        packed, bias, activation, sizes, strides, pads, dilation, addend, x
     )

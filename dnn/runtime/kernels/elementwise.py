@@ -1,4 +1,4 @@
-"""Activations, sums and dropout."""
+"""Activations and dropout."""
 
 # mypy: warn-return-any=False
 
@@ -9,11 +9,6 @@ from dnn.runtime.kernels.types import Activation, Array
 def activate(x: Array, activation: Activation, addend: Array | None = None) -> Array:
     """`activation(x + addend)`, for arrays of one shape."""
     return backends[type(x)].activate(x, activation, addend)
-
-
-def add(x: Array, addend: Array) -> Array:
-    """The sum of two arrays of one shape."""
-    return backends[type(x)].activate(x, "linear", addend)
 
 
 def activate_backward(y: Array, dy: Array, activation: Activation) -> Array:

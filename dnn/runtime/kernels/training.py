@@ -45,17 +45,14 @@ def adam_update(
     """One step of Adam, or of AMSGrad with `v_hats`, in place. A bad argument changes nothing.
 
     `alpha` is the learning rate with the bias correction already applied. `halted` is a 0-d int64
-    array beside the weights. If it is not zero nothing changes, and a GPU decides that by itself.
-    `out`, for a GPU only, takes the new weights, and leaves `weights` as they were.
+    array beside the weights. If it is not zero nothing changes, and the GPU decides that by itself.
+    `out` takes the new weights, and leaves `weights` as they were.
+
+    GPU only. On the CPU a plan calls the extension's `adam_update_flat`.
     """
-    backend = _backend_of(weights)
-    assert out is None or backend is not cpu
-    if backend is not cpu:
-        backend.adam_update(
-            weights, grads, ms, vs, v_hats, alpha, beta_1, beta_2, epsilon, halted, out
-        )
-    elif not halted:
-        cpu.adam_update(weights, grads, ms, vs, v_hats, alpha, beta_1, beta_2, epsilon)
+    backends[type(weights[0])].adam_update(
+        weights, grads, ms, vs, v_hats, alpha, beta_1, beta_2, epsilon, halted, out
+    )
 
 
 def sgd_update(
@@ -71,16 +68,11 @@ def sgd_update(
 ) -> None:
     """One step of SGD, with momentum if given `velocities`. A bad argument changes nothing.
 
-    `halted` and `out` are as in `adam_update`.
+    `halted` and `out` are as in `adam_update`. GPU only.
     """
-    backend = _backend_of(weights)
-    assert out is None or backend is not cpu
-    if backend is not cpu:
-        backend.sgd_update(
-            weights, grads, velocities, learning_rate, momentum, nesterov, halted, out
-        )
-    elif not halted:
-        cpu.sgd_update(weights, grads, velocities, learning_rate, momentum, nesterov)
+    backends[type(weights[0])].sgd_update(
+        weights, grads, velocities, learning_rate, momentum, nesterov, halted, out
+    )
 
 
 def _backend_of(arrays: Sequence[Array]) -> Any:
