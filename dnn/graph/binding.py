@@ -11,7 +11,8 @@ from dnn.core import journal, tree
 from dnn.core.journal import clock
 from dnn.graph import flushing
 from dnn.graph.context import context, overriding
-from dnn.graph.skipping import UNWATCHED, Trace, can_skip, watchers
+from dnn.graph.jumps import Trace
+from dnn.graph.skipping import UNWATCHED, can_skip, watchers
 from dnn.graph.tape import UNRECORDABLE, Tape, flush
 from dnn.graph.tensor import Tensor, wrap
 from dnn.runtime.cpu.program import Program

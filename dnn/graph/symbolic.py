@@ -9,6 +9,7 @@ import numpy as np
 from dnn.core import tree
 from dnn.core.errors import DNNTypeError
 from dnn.graph.operand import Operand, Shape
+from dnn.graph.tensor import Tensor
 
 
 class Spec:
@@ -114,13 +115,19 @@ class SymbolicTensor(Operand):
         return f"<SymbolicTensor from {self.name!r} shape={self.shape} dtype={self.dtype}>"
 
 
+_LEAVES = frozenset({Tensor, int, float, bool, str, type(None)})
+
+
 def has_symbolic(args: Sequence[Any], kwargs: dict[str, Any]) -> bool:
     """Tell whether any argument is, or holds, a symbolic tensor."""
     for value in (*args, *kwargs.values()) if kwargs else args:
-        if type(value) is SymbolicTensor:
+        kind = type(value)
+        if kind is SymbolicTensor:
             return True
-        if isinstance(value, tree.CONTAINERS) and (
-            has_symbolic((), value) if isinstance(value, dict) else has_symbolic(value, {})
+        if (
+            kind not in _LEAVES
+            and isinstance(value, tree.CONTAINERS)
+            and (has_symbolic((), value) if isinstance(value, dict) else has_symbolic(value, {}))
         ):
             return True
     return False

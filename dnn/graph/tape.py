@@ -11,7 +11,7 @@ from weakref import WeakValueDictionary, ref
 
 import numpy as np
 
-from dnn.core import journal
+from dnn.core import journal, revision
 from dnn.core.journal import clock
 from dnn.graph import flushing
 from dnn.graph.context import context, no_tape
@@ -20,6 +20,7 @@ from dnn.graph.tensor import Tensor
 from dnn.ir.op import FREE, INPUT, WRITE, Op
 from dnn.ir.steps import Step, by_slot, cache
 from dnn.ir.types import ArrayType
+from dnn.runtime.kernels import dispatch
 
 UNRECORDABLE = -1
 """In place of the slot of a tensor that is on a GPU, or holds strings."""
@@ -47,8 +48,6 @@ class Tape:
         failure: The slot at which its run stopped, and the error.
     """
 
-    settled = 0
-    trace: Any = None
     regular = True
     is_open = True
     is_symbolic = False
@@ -66,7 +65,8 @@ class Tape:
         self.tensors: list[Callable[[], Tensor | None]] = []
         self.checks: dict[int, Any] = {}
         self.values: dict[int, Any] = {}
-        self.time = clock.now
+        self.time, self.settled = clock.now, 0
+        self.trace: Any = None
         # Pairs of a slot and a serial, which order its Links among those of other tapes.
         self.marks = [(0, next_serial())]
         context.tape = flushing.unfinished[id(self)] = ref(self)
@@ -76,6 +76,8 @@ class Tape:
 
     def apply(self, op: Op, inputs: Sequence[Tensor], options: dict[str, Any]) -> Any:
         """Record an op and return its results, or return None if it has to run at once."""
+        if (recorder := dispatch.recorder) is not None:
+            return recorder.record_op(self, op, inputs, options)
         key: list[Any] = [op, context.recording]
         for x in inputs:
             key.append(x._slot if x._tape is self else self.enter(x))
@@ -88,26 +90,17 @@ class Tape:
             if step is None:
                 return None
         self.step = step
-        if step.several:
-            results: Any = tuple([self.result(step, index) for index in range(len(step.types))])
-        else:
-            results = self.result(step, 0)
+        results = tuple(map(self.result, step.results))
         if step.full and self.trace is None:
             self.flush()
-        return results
+        return results if step.several else results[0]
 
-    def result(self, step: Step, index: int) -> Tensor:
-        """Return a new Tensor for a result of a step."""
+    def result(self, fields: tuple[Any, ...]) -> Tensor:
+        """Return a new Tensor for one of the `results` of a step."""
         tensor = _new(Tensor)
-        tensor._tape = self
-        tensor._slot = step.slot + index
-        tensor._type = kind = step.types[index]
-        if kind[1].kind != "f":
-            tensor._maker = f"ops.{step.op.name}"
-        elif step.tracked:
-            tensor._requires_grad = True
-            if index:
-                tensor.index = index
+        tensor._tape, tensor._slot, tensor._type = self, fields[0], fields[1]
+        for name, value in fields[2:]:
+            setattr(tensor, name, value)
         self.tensors.append(ref(tensor))
         return tensor
 
@@ -215,6 +208,13 @@ class Tape:
         else:
             self.flush()
 
+    def wrap_up(self) -> None:
+        """Do what is due after a jump, or after the call that was traced for one."""
+        if self.is_open:
+            self.settle()
+        if self.is_open and self.step.full:
+            self.flush()
+
     def flush(self, final: bool = False) -> None:
         """Run the record. If `final`, its writes and those before it can no longer be undone."""
         self.abandon()
@@ -268,7 +268,7 @@ class Tape:
             return self.sources[step.input_count - 1]
         tensor = index.tensors.get(slot, no_tape)()
         if tensor is None:
-            tensor = self.result(step, slot - step.slot)
+            tensor = self.result(step.results[slot - step.slot])
             tensor._array = self.values.get(slot)
         return tensor
 
@@ -362,3 +362,7 @@ def flush(*, final: bool = False) -> None:
     """Run whatever this thread has recorded."""
     if (tape := context.tape()) is not None:
         tape.flush(final)
+
+
+if dispatch.missing_reason() is None:
+    dispatch.cpu.recorder_setup(Tensor, context, clock, revision)

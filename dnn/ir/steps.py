@@ -17,6 +17,7 @@ MOST_SLOTS = 2**19
 _MOST_INPUT_BYTES = 2**28
 # How many steps and planned steps the trie may hold, unless a few long records need more.
 _CAPACITY = 2**16
+_TRACKED = "_requires_grad", True
 
 
 class Step:
@@ -25,6 +26,7 @@ class Step:
     Attributes:
         inputs: The slots that it reads.
         slot, end: The range of the slots of its results. Every step has one at least.
+        results: For each result: its slot, its type, and the other attributes of its Tensor.
         several: Whether the op returns a tuple.
         tracked: Whether its float results require a gradient.
         input_count: How many inputs the record has, this step included.
@@ -48,6 +50,7 @@ class Step:
         "origin",
         "parent",
         "plans",
+        "results",
         "several",
         "slot",
         "tracked",
@@ -64,6 +67,7 @@ class Step:
         self.slot = self.end = self.input_count = self.input_bytes = self.effects = 0
         self.several = self.tracked = self.full = False
         self.origin: Any = None
+        self.results: tuple[tuple[Any, ...], ...] = ()
         self.children: dict[Hashable, Step] = {}
         self.plans: dict[Hashable, Any] | None = None
 
@@ -89,6 +93,7 @@ class Step:
         step.effects = self.effects + (op in EFFECTS)
         step.full = step.end > MOST_SLOTS or step.input_bytes > _MOST_INPUT_BYTES
         step.tracked, step.origin, step.children, step.plans = tracked, None, {}, None
+        step.results = () if op is INPUT else _results(step)
         cache.size += 1
         return self.children.setdefault(key, step)
 
@@ -106,6 +111,18 @@ class Step:
         self.plans[key] = plan
         cache.size += self.end
         cache.longest = max(cache.longest, self.end)
+
+
+def _results(step: Step) -> tuple[tuple[Any, ...], ...]:
+    results = []
+    for index, type in enumerate(step.types):
+        fields: tuple[Any, ...] = step.slot + index, type
+        if type[1].kind != "f":
+            fields += (("_maker", f"ops.{step.op.name}"),)
+        elif step.tracked:
+            fields += (_TRACKED, ("index", index)) if index else (_TRACKED,)
+        results.append(fields)
+    return tuple(results)
 
 
 def by_slot(steps: list[Step]) -> list[Step]:

@@ -3,12 +3,12 @@
 from collections.abc import Callable
 from typing import Any
 
-from dnn.graph.context import context
 from dnn.graph.operand import Operand
-from dnn.graph.tensor import Tensor, wrap
+from dnn.graph.tensor import Tensor
 from dnn.ops import conversion
 from dnn.ops.numpy import arithmetic, indexing, linear, logic, rounding, shapes
 from dnn.ops.primitive import Elementwise
+from dnn.runtime.kernels import dispatch
 
 _Binary = Callable[[Any, Any], Any]
 _NO_OPTIONS: dict[str, Any] = {}
@@ -37,19 +37,10 @@ def _directly(op: Elementwise, general: _Binary, reflected: bool) -> _Binary:
     """
 
     def apply(x: Tensor, other: Any) -> Any:
-        tape = x._tape
-        if tape is not None and x.mask is None and tape is context.tape():
-            dtype, kind, y = x._type[1], type(other), None
-            if dtype.kind != "f":
-                pass
-            elif kind is float or kind is int:
-                y = wrap(dtype.type(other))
-            elif isinstance(other, Tensor) and other.dtype is dtype and other.mask is None:
-                y = other
-            if y is not None:
-                result = tape.apply(op, (y, x) if reflected else (x, y), _NO_OPTIONS)
-                if result is not None:
-                    return result
+        if (recorder := dispatch.recorder) is not None:
+            result = recorder.record_operator(op, x, other, reflected, _NO_OPTIONS)
+            if result is not None:
+                return result
         return general(other, x) if reflected else general(x, other)
 
     return apply

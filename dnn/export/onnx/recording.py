@@ -42,7 +42,7 @@ class Recording(Tape):
         step = self.step.extend(None, op, slots, options, types if several else types[0], tracked)
         self.step = step
         self._translations.update(enumerate(ys, step.slot))
-        results = tuple([self.result(step, index) for index in range(len(ys))])
+        results = tuple(map(self.result, step.results))
         return results if several else results[0]
 
     def enter(self, x: Tensor) -> int:

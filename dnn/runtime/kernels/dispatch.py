@@ -20,6 +20,7 @@ __all__ = [
     "instruction_sets",
     "missing_reason",
     "num_threads",
+    "recorder",
     "selected",
     "use",
 ]
@@ -47,6 +48,8 @@ except ImportError as error:
 
 _thread_count = choose_thread_count()
 _selected = "portable"
+# The extension, for the inner steps of recording, unless the kernels are off.
+recorder: Any = None
 # Not implied by `_selected`, which is also "portable" when the extension is missing.
 _cuda_allowed = True
 
@@ -113,10 +116,11 @@ def use(name: str) -> Iterator[None]:
 
 
 def _select(name: str, cuda_allowed: bool) -> None:
-    global _selected, _cuda_allowed
+    global _selected, _cuda_allowed, recorder
     if name != "portable":
         cpu.select(name)
     _selected, _cuda_allowed = name, cuda_allowed
+    recorder = None if name == "portable" else cpu
     revision.advance()
 
 

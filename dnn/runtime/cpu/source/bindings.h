@@ -21,6 +21,7 @@ std::vector<Binding> image_bindings();
 std::vector<Binding> layer_bindings();
 std::vector<Binding> product_bindings();
 std::vector<Binding> program_bindings();
+std::vector<Binding> recorder_bindings();
 std::vector<Binding> recurrent_bindings();
 std::vector<Binding> training_bindings();
 

@@ -114,6 +114,7 @@ PyObject* make_module() {
   add_functions(module.get(), layer_bindings());
   add_functions(module.get(), product_bindings());
   add_functions(module.get(), program_bindings());
+  add_functions(module.get(), recorder_bindings());
   add_functions(module.get(), recurrent_bindings());
   add_functions(module.get(), training_bindings());
   return module.release();

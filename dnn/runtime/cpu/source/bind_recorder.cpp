@@ -1,0 +1,390 @@
+// The recorder's inner steps, for calls that have been seen before.
+//
+// Each function does the usual case of its namesake in dnn/graph/tape.py or jumps.py, on the
+// same Python objects, and leaves every other case to that. In a loop over time, or on a small
+// model, those steps would otherwise cost more than the arithmetic.
+#include "bindings.h"
+#include "numpy_api.h"
+
+namespace dnn {
+namespace {
+
+#define DNN_NAMES(X)                                                                              \
+  X(__dict__) X(_array) X(_borrowed) X(_first_time) X(_is_weight) X(_logits) X(kind)   X(_memo)   \
+  X(_requires_grad) X(_shares_memory) X(_slot) X(_tape) X(_type) X(_version) X(arrays) X(checks)  \
+  X(children) X(current) X(debugging) X(decides_alike) X(dry_run) X(dtype) X(effects) X(enter)    \
+  X(feed) X(flush) X(full)          X(jumps) X(mask) X(now) X(observer) X(outline) X(owner)       \
+  X(plan_observer) X(recording) X(results) X(revision) X(settled) X(several) X(shape) X(shard)    \
+  X(slot) X(slots) X(sources) X(step) X(stream) X(tape) X(tensors) X(time) X(trace) X(training)   \
+  X(type) X(versions) X(written) X(wrap_up) X(is_symbolic)
+
+// Set once, by `recorder_setup`, and never freed.
+struct {
+#define DNN_DECLARE(text) PyObject* text;
+  DNN_NAMES(DNN_DECLARE)
+} name;
+PyObject *tensor_type, *context, *weights_clock, *revision, *no_arguments;
+
+Object shared(PyObject* object) { return Object(Py_NewRef(object)); }
+Object get(PyObject* object, PyObject* attribute) { return own(PyObject_GetAttr(object, attribute)); }
+bool holds(PyObject* object, PyObject* attribute, PyObject* value) {
+  return get(object, attribute).get() == value;
+}
+void check(int status) {
+  if (status < 0) throw PythonError();
+}
+void set(PyObject* object, PyObject* attribute, PyObject* value) {
+  check(PyObject_SetAttr(object, attribute, value));
+}
+void append(PyObject* object, PyObject* list, PyObject* value) {
+  check(PyList_Append(get(object, list).get(), value));
+}
+bool equal(PyObject* a, PyObject* b) {
+  const int found = PyObject_RichCompareBool(a, b, Py_EQ);
+  check(found);
+  return found;
+}
+// A borrowed item of a tuple.
+PyObject* item(PyObject* tuple, Index position) {
+  PyObject* found = PyTuple_GetItem(tuple, position);
+  if (!found) throw PythonError();
+  return found;
+}
+Index length(PyObject* tuple) {
+  const Index size = PyTuple_Size(tuple);
+  check(size < 0 ? -1 : 0);
+  return size;
+}
+// Null if the key is absent.
+Object look_up(PyObject* dict, PyObject* key) {
+  PyObject* found = PyDict_GetItemWithError(dict, key);
+  if (!found && PyErr_Occurred()) throw PythonError();
+  return Object(Py_XNewRef(found));
+}
+template <class... Items>
+Object tuple(Items... items) {
+  return own(PyTuple_Pack(sizeof...(items), items...));
+}
+template <class... Items>
+Object call_method(PyObject* object, PyObject* method, Items... items) {
+  return own(PyObject_CallMethodObjArgs(object, method, items..., nullptr));
+}
+PyObject* type_of(PyObject* object) { return reinterpret_cast<PyObject*>(Py_TYPE(object)); }
+bool is_tensor(PyObject* object) {
+  return type_of(object) == tensor_type ||
+         PyType_IsSubtype(Py_TYPE(object), reinterpret_cast<PyTypeObject*>(tensor_type));
+}
+void require_setup() {
+  if (!tensor_type) fail(Error::value, "the recorder has not been set up.");
+}
+
+Object new_tensor() {
+  const auto make = reinterpret_cast<newfunc>(PyType_GetSlot(&PyBaseObject_Type, Py_tp_new));
+  return own(make(reinterpret_cast<PyTypeObject*>(tensor_type), no_arguments, nullptr));
+}
+
+Object enter(PyObject* tape, PyObject* x) {
+  const auto in_python = [&] { return call_method(tape, name.enter, x); };
+  if (!holds(tape, name.trace, Py_None) || !holds(x, name._shares_memory, Py_False)) {
+    return in_python();
+  }
+  const Object slots = get(tape, name.slots), id = own(PyLong_FromVoidPtr(x));
+  if (Object slot = look_up(slots.get(), id.get())) {
+    const bool current = equal(get(tape, name.time).get(), get(weights_clock, name.now).get());
+    return current ? std::move(slot) : in_python();
+  }
+  const Object array = get(x, name._array), weight = get(x, name._is_weight);
+  const Object tracked = get(x, name._requires_grad);
+  const bool on_host = numpy::is_plain_array(array.get()) || numpy::scalar_dtype(array.get());
+  const bool may_have_link = tracked.get() != Py_False && weight.get() != Py_True;
+  if (!on_host || may_have_link || !holds(x, name._borrowed, Py_False)) return in_python();
+  const Object key = tuple(get(array.get(), name.shape).get(), get(array.get(), name.dtype).get(),
+                           tracked.get(), weight.get());
+  const Object step = look_up(get(get(tape, name.step).get(), name.children).get(), key.get());
+  if (!step) return in_python();
+  Object slot = get(step.get(), name.slot);
+  set(tape, name.step, step.get());
+  append(tape, name.sources, x);
+  append(tape, name.arrays, array.get());
+  append(tape, name.versions, get(x, name._version).get());
+  check(PyDict_SetItem(slots.get(), id.get(), slot.get()));
+  return slot;
+}
+
+Object slot_of(PyObject* tape, PyObject* x) {
+  return holds(x, name._tape, tape) ? get(x, name._slot) : enter(tape, x);
+}
+
+// `fields` is an entry of `Step.results`: a slot, a type, and pairs of an attribute and its value.
+Object result(PyObject* tape, PyObject* fields) {
+  Object tensor = new_tensor();
+  set(tensor.get(), name._tape, tape);
+  set(tensor.get(), name._slot, item(fields, 0));
+  set(tensor.get(), name._type, item(fields, 1));
+  for (Index i = 2, count = length(fields); i < count; ++i) {
+    set(tensor.get(), item(item(fields, i), 0), item(item(fields, i), 1));
+  }
+  append(tape, name.tensors, own(PyWeakref_NewRef(tensor.get(), nullptr)).get());
+  return tensor;
+}
+
+Object record(PyObject* tape, PyObject* op, PyObject* inputs, PyObject* options) {
+  const Index count = length(inputs), settings = PyDict_Size(options);
+  check(settings < 0 ? -1 : 0);
+  const Object key = own(PyTuple_New(2 + count + settings));
+  PyTuple_SetItem(key.get(), 0, Py_NewRef(op));
+  PyTuple_SetItem(key.get(), 1, get(context, name.recording).release());
+  PyObject *option, *value;
+  Py_ssize_t cursor = 0;
+  for (Index i = 0; i < settings; ++i) {
+    if (!PyDict_Next(options, &cursor, &option, &value)) fail(Error::value, "options changed.");
+    PyTuple_SetItem(key.get(), 2 + count + i, tuple(option, value).release());
+  }
+  for (Index i = 0; i < count; ++i) {
+    PyTuple_SetItem(key.get(), 2 + i, slot_of(tape, item(inputs, i)).release());
+  }
+  const Object children = get(get(tape, name.step).get(), name.children);
+  Object step(Py_XNewRef(PyDict_GetItemWithError(children.get(), key.get())));
+  if (!step) {
+    if (PyErr_Occurred() && !PyErr_ExceptionMatches(PyExc_TypeError)) throw PythonError();
+    PyErr_Clear();  // An option may have no hash.
+    step = call_method(tape, name._first_time, key.get(), op, inputs, options);
+    if (step.get() == Py_None) return step;
+  }
+  set(tape, name.step, step.get());
+  const Object fields = get(step.get(), name.results);
+  Object results;
+  if (holds(step.get(), name.several, Py_False)) {
+    results = result(tape, item(fields.get(), 0));
+  } else {
+    results = own(PyTuple_New(length(fields.get())));
+    for (Index i = 0; i < length(fields.get()); ++i) {
+      PyTuple_SetItem(results.get(), i, result(tape, item(fields.get(), i)).release());
+    }
+  }
+  if (holds(step.get(), name.full, Py_True) && holds(tape, name.trace, Py_None)) {
+    call_method(tape, name.flush);
+  }
+  return results;
+}
+
+// (tape, op, inputs, options), as `Tape.apply`.
+PyObject* record_op(Arguments args) {
+  require_setup();
+  return record(args[0], args[1], own(PySequence_Tuple(args[2])).get(), args[3]).release();
+}
+
+// (op, x, other, reflected, no options), as an operator of Tensors would record it.
+// Returns None unless `x` is pending, and `other` is a number or a Tensor of its float type.
+PyObject* record_operator(Arguments args) {
+  require_setup();
+  PyObject* x = args[1];
+  const Object tape = get(x, name._tape);
+  if (tape.get() == Py_None || !holds(x, name.mask, Py_None) ||
+      own(PyObject_CallNoArgs(get(context, name.tape).get())) != tape ||
+      holds(tape.get(), name.is_symbolic, Py_True)) {
+    return Py_NewRef(Py_None);
+  }
+  const Object type = get(x, name._type);
+  PyObject* dtype = item(type.get(), 1);
+  Object other = shared(args[2]);
+  if (PyUnicode_CompareWithASCIIString(own(PyObject_Str(get(dtype, name.kind).get())).get(), "f")) {
+    return Py_NewRef(Py_None);
+  }
+  if (PyFloat_CheckExact(args[2]) || PyLong_CheckExact(args[2])) {
+    const Object scalar =
+        own(PyObject_CallFunctionObjArgs(get(dtype, name.type).get(), args[2], nullptr));
+    other = new_tensor();
+    set(other.get(), name._array, scalar.get());
+  } else if (!is_tensor(args[2]) || !holds(args[2], name.mask, Py_None)) {
+    return Py_NewRef(Py_None);
+  } else {
+    const Object array = get(args[2], name._array);
+    const bool alike = array.get() == Py_None ? item(get(args[2], name._type).get(), 1) == dtype
+                                              : holds(array.get(), name.dtype, dtype);
+    if (!alike) return Py_NewRef(Py_None);
+  }
+  const Object inputs = args[3] == Py_True ? tuple(other.get(), x) : tuple(x, other.get());
+  return record(tape.get(), args[0], inputs.get(), args[4]).release();
+}
+
+// As `jumps.signatures`, for a tuple; null for what that refuses.
+Object signatures(PyObject* tape, PyObject* values, PyObject* given, int depth) {
+  if (depth > 32) return nullptr;
+  const Index count = length(values);
+  Object found = own(PyTuple_New(count));
+  const auto inner = [&](Object items) { return signatures(tape, items.get(), given, depth + 1); };
+  for (Index i = 0; i < count; ++i) {
+    PyObject *value = item(values, i), *kind = type_of(value);
+    Object entry;
+    if (is_tensor(value)) {
+      entry = slot_of(tape, value);
+      if (PyLong_AsLong(entry.get()) < 0) return check(PyErr_Occurred() ? -1 : 0), nullptr;
+      check(PyList_Append(given, value));
+      const Object mask = get(value, name.mask), logits = get(value, name._logits);
+      if (mask.get() != Py_None || logits.get() != Py_None) {
+        const Object more = inner(tuple(mask.get(), logits.get()));
+        entry = more ? tuple(entry.get(), more.get()) : nullptr;
+      }
+    } else if (value == Py_None || PyBool_Check(value) || PyLong_CheckExact(value) ||
+               PyFloat_CheckExact(value) || PyUnicode_CheckExact(value)) {
+      entry = tuple(kind, value);
+    } else if (PyTuple_CheckExact(value) || PyList_CheckExact(value)) {
+      if (const Object more = inner(own(PySequence_Tuple(value)))) entry = tuple(kind, more.get());
+    } else if (PyDict_CheckExact(value)) {
+      const Object keys = own(PySequence_Tuple(value));
+      const Object more = inner(own(PySequence_Tuple(own(PyDict_Values(value)).get())));
+      if (more) entry = tuple(kind, keys.get(), more.get());
+    }
+    if (!entry) return nullptr;
+    PyTuple_SetItem(found.get(), i, entry.release());
+  }
+  return found;
+}
+
+// As `jumps.make`.
+Object make(PyObject* form, PyObject* tape, PyObject* given, int depth) {
+  if (depth > 64) fail(Error::value, "the results are nested too deeply.");
+  PyObject* first = item(form, 1);
+  const auto part = [&](PyObject* inner) { return make(inner, tape, given, depth + 1); };
+  switch (PyLong_AsLong(item(form, 0))) {
+    case 0:
+      return shared(first);
+    case 1:
+      return own(PyObject_GetItem(given, first));
+    case 2: {
+      Object tensor = result(tape, first);
+      if (length(form) > 2) {
+        set(tensor.get(), name.mask, part(item(form, 2)).get());
+        set(tensor.get(), name._logits, part(item(form, 3)).get());
+      }
+      return tensor;
+    }
+    case 3: {
+      const Index count = length(form) - 2;
+      Object items = own(PyTuple_New(count));
+      for (Index i = 0; i < count; ++i) {
+        PyTuple_SetItem(items.get(), i, part(item(form, 2 + i)).release());
+      }
+      const bool is_tuple = first == type_of(no_arguments);
+      return is_tuple ? std::move(items)
+                      : own(PyObject_CallFunctionObjArgs(first, items.get(), nullptr));
+    }
+    default:
+      return own(PyObject_CallFunctionObjArgs(first, tape, nullptr));
+  }
+}
+
+// The fields of `jumps.Outline`.
+enum Outline { kEnd, kKnown, kFresh, kDecides, kSources, kFeeds, kSlots, kWritten, kChecks, kForm };
+
+bool applies(PyObject* jump, PyObject* outline, PyObject* slots) {
+  PyObject *known = item(outline, kKnown), *fresh = item(outline, kFresh);
+  for (Index i = 0, count = length(known); i < count; ++i) {
+    const Object slot = look_up(slots, item(item(known, i), 0));
+    if (!slot || !equal(slot.get(), item(item(known, i), 1))) return false;
+  }
+  for (Index i = 0, count = length(fresh); i < count; ++i) {
+    if (look_up(slots, item(fresh, i))) return false;
+  }
+  return item(outline, kDecides) == Py_False ||
+         call_method(jump, name.decides_alike).get() == Py_True;
+}
+
+void take(PyObject* jump, PyObject* outline, PyObject* tape, PyObject* slots) {
+  PyObject* sources = item(outline, kSources);
+  if (item(outline, kFeeds) == Py_True) {
+    call_method(jump, name.feed, tape);
+  } else if (const Index count = length(sources)) {
+    const Object tensors = get(tape, name.sources), arrays = get(tape, name.arrays);
+    const Object versions = get(tape, name.versions);
+    for (Index i = 0; i < count; ++i) {
+      PyObject* source = item(sources, i);
+      check(PyList_Append(tensors.get(), source));
+      check(PyList_Append(arrays.get(), get(source, name._array).get()));
+      check(PyList_Append(versions.get(), get(source, name._version).get()));
+    }
+  }
+  const auto filled = [&](Outline field) { return PyDict_Size(item(outline, field)) > 0; };
+  if (filled(kSlots)) check(PyDict_Update(slots, item(outline, kSlots)));
+  if (filled(kWritten)) check(PyDict_Update(get(tape, name.written).get(), item(outline, kWritten)));
+  if (filled(kChecks)) check(PyDict_Update(get(tape, name.checks).get(), item(outline, kChecks)));
+  check(PyErr_Occurred() ? -1 : 0);
+  set(tape, name.step, item(outline, kEnd));
+}
+
+// (owner, function, arguments), as `skipping.skip`. Returns NotImplemented if it has no jump.
+PyObject* jump_if_known(Arguments args) {
+  require_setup();
+  const auto unknown = [] { return Py_NewRef(Py_NotImplemented); };
+  const Object state = get(context, name.__dict__), memo = get(args[0], name._memo);
+  const auto field = [&](PyObject* key) { return own(PyObject_GetItem(state.get(), key)); };
+  const Object held = own(PyObject_CallNoArgs(field(name.tape).get()));
+  PyObject* tape = held.get();
+  if (tape == Py_None || memo.get() == Py_None || !holds(tape, name.trace, Py_None)) {
+    return unknown();
+  }
+  const Object jumps = get(memo.get(), name.jumps);
+  if (PyDict_Size(jumps.get()) == 0) return unknown();
+  for (PyObject* watcher : {name.shard, name.dry_run, name.debugging, name.observer,
+                            name.plan_observer}) {
+    const Object value = field(watcher);
+    if (value.get() != Py_None && value.get() != Py_False) return unknown();
+  }
+  if (!equal(get(memo.get(), name.revision).get(), get(revision, name.current).get()) ||
+      own(PyObject_CallNoArgs(get(memo.get(), name.owner).get())).get() != args[0] ||
+      !equal(get(tape, name.time).get(), get(weights_clock, name.now).get())) {
+    return unknown();
+  }
+  const Object given = own(PyList_New(0)), signature = signatures(tape, args[2], given.get(), 0);
+  if (!signature) return unknown();
+  const Object key = tuple(get(tape, name.step).get(), args[1], field(name.recording).get(),
+                           field(name.training).get(), field(name.stream).get(), signature.get());
+  const Object variants = look_up(jumps.get(), key.get()), slots = get(tape, name.slots);
+  for (Index i = 0; variants && i < length(variants.get()); ++i) {
+    PyObject* jump = item(variants.get(), i);
+    const Object outline = get(jump, name.outline);
+    if (!applies(jump, outline.get(), slots.get())) continue;
+    PyObject* end = item(outline.get(), kEnd);
+    if (end == Py_None) break;
+    take(jump, outline.get(), tape, slots.get());
+    Object results = make(item(outline.get(), kForm), tape, given.get(), 0);
+    if (holds(end, name.full, Py_True) ||
+        !equal(get(end, name.effects).get(), get(tape, name.settled).get())) {
+      call_method(tape, name.wrap_up);
+    }
+    return results.release();
+  }
+  return unknown();
+}
+
+// (the class Tensor, the context, the weights' clock, the module of the revision)
+PyObject* recorder_setup(Arguments args) {
+  if (!PyType_Check(args[0])) fail(Error::type, "expected a class; got " + describe(args[0]) + ".");
+  // `object.__new__` must be able to make its instances.
+  const auto type = reinterpret_cast<PyTypeObject*>(args[0]);
+  if (PyType_GetSlot(type, Py_tp_new) != PyType_GetSlot(&PyBaseObject_Type, Py_tp_new)) {
+    fail(Error::type, "expected a plain Python class; got " + describe(args[0]) + ".");
+  }
+#define DNN_INTERN(text) name.text = own(PyUnicode_InternFromString(#text)).release();
+  DNN_NAMES(DNN_INTERN)
+  no_arguments = own(PyTuple_New(0)).release();
+  context = Py_NewRef(args[1]);
+  weights_clock = Py_NewRef(args[2]);
+  revision = Py_NewRef(args[3]);
+  tensor_type = Py_NewRef(args[0]);
+  return Py_NewRef(Py_None);
+}
+
+}  // namespace
+
+std::vector<Binding> recorder_bindings() {
+  return {
+      {"recorder_setup", 4, recorder_setup},
+      {"record_op", 4, record_op},
+      {"record_operator", 5, record_operator},
+      {"jump_if_known", 3, jump_if_known},
+  };
+}
+
+}  // namespace dnn
