@@ -9,7 +9,7 @@ begins and when it ends, and drops them if it is undone.
 
 import itertools
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, Protocol
 
@@ -67,6 +67,18 @@ def write(owner: Any, attribute: str, value: Any) -> None:
     if entries is not None:
         entries.append((attributes, attribute, attributes[attribute]))
     attributes[attribute] = value
+
+
+def on_undo(restore: Callable[[], None]) -> None:
+    """Let the open transactions undo many writes to state on the host, through one function."""
+    _log.disturbances += 1
+    if _log.entries is not None:
+        _log.entries.append((_Restorer(), "", restore))
+
+
+class _Restorer(dict[str, Any]):
+    def __setitem__(self, name: str, restore: Any) -> None:
+        restore()
 
 
 def is_open() -> bool:

@@ -1,27 +1,43 @@
 """Looking at the attributes of objects that users subclass: their parts, and what they replace."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, Generic, TypeVar
 
 _T = TypeVar("_T")
 _HOLDERS = (list, tuple, dict, set)
-_PLAIN = frozenset({type(None), bool, int, float, str})
+
+
+class _Roles(dict[type, int]):
+    """For each type: 1 if it is of the wanted kind, 2 if it may hold such, and otherwise 0."""
+
+    def __init__(self, kind: Any) -> None:
+        self._kind = kind
+
+    def __missing__(self, cls: type) -> int:
+        if len(self) > 1000:
+            self.clear()
+        role = self[cls] = 1 if issubclass(cls, self._kind) else 2 * issubclass(cls, _HOLDERS)
+        return role
+
+
+_roles = functools.cache(_Roles)
 
 
 def members(owner: Any, kind: type[_T] | tuple[type[_T], ...]) -> list[_T]:
     """Return each attribute of this `kind` once, in order, with those held in containers."""
     found: dict[int, _T] = {}
     opened = set()
-    pending = list(reversed(vars(owner).values()))
+    roles = _roles(kind)
+    pending = [value for value in reversed(vars(owner).values()) if roles[type(value)]]
     while pending:
         value = pending.pop()
-        if type(value) in _PLAIN:
-            continue
-        if isinstance(value, kind):
+        if roles[type(value)] == 1:
             found.setdefault(id(value), value)
-        elif isinstance(value, _HOLDERS) and id(value) not in opened:
+        elif value and id(value) not in opened:
             opened.add(id(value))
-            pending += reversed(list(value.values() if isinstance(value, dict) else value))
+            items = reversed(list(value.values() if isinstance(value, dict) else value))
+            pending += [item for item in items if roles[type(item)]]
     return list(found.values())
 
 

@@ -1,6 +1,7 @@
 """Running a tape: finding its plan, handing out its results, and committing its writes."""
 
 import copy
+import functools
 import os
 import threading
 from collections.abc import Callable
@@ -12,7 +13,7 @@ from dnn.core import journal
 from dnn.core.errors import GraphError, warn
 from dnn.core.journal import clock
 from dnn.graph.context import context
-from dnn.graph.tensor import Tensor
+from dnn.graph.tensor import Tensor, wrap
 from dnn.ir import liveness
 from dnn.ir.op import ATOMIC, EFFECTS, INPUT, WRITE
 from dnn.ir.steps import Step
@@ -31,6 +32,8 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(
         before=UPDATING.acquire, after_in_parent=UPDATING.release, after_in_child=UPDATING.release
     )
+
+_NOTHING = wrap(None)
 
 unfinished: dict[int, Callable[[], "Tape | None"]] = {}
 """The tapes of all threads that may yet read the arrays of their weights."""
@@ -51,7 +54,7 @@ def run(tape: "Tape", *, commits: bool, final: bool) -> None:
             _interpret(tape, plan, alive, commits, final)
     finally:
         if not tape.is_open and (tape.has_run or tape.failure):
-            _finish(tape, alive, plan.is_spent)
+            _finish(tape, alive, plan)
 
 
 def plan_for(step: Step, alive: tuple[int, ...], commits: bool) -> Plan:
@@ -63,21 +66,22 @@ def plan_for(step: Step, alive: tuple[int, ...], commits: bool) -> Plan:
     return plan
 
 
-def _finish(tape: "Tape", alive: list[Tensor], is_spent: bool) -> None:
-    """Let go of the weights' arrays, and of the tape itself wherever no gradient needs it."""
+def _finish(tape: "Tape", alive: list[Tensor], plan: Plan) -> None:
+    """Let go of all that no gradient can need."""
     unfinished.pop(id(tape), None)
     tape.has_run = True
-    needed = False
     for x in alive:
-        if x._requires_grad or x._array is None:
-            needed = True
-        else:
+        if not x._requires_grad and x._array is not None:
             x._tape = None
-    if is_spent and not tape.failure:
-        tape.release()
-    elif needed:
-        pairs = zip(tape.sources, tape.arrays, strict=True)
-        tape.arrays = [None if source._is_weight else array for source, array in pairs]
+    spare, sources, arrays = plan.spare_inputs, tape.sources, tape.arrays
+    if spare is None:
+        return tape.release()
+    for position in spare.unused:
+        sources[position], arrays[position] = _NOTHING, None
+    for position in spare.constant:
+        sources[position] = wrap(arrays[position])
+    for position in spare.weights:
+        arrays[position] = None
 
 
 def _replay(tape: "Tape", plan: Plan, alive: list[Tensor], count: int, final: bool) -> bool:
@@ -118,16 +122,12 @@ def _try(program: Program, arrays: list[Any]) -> Any:
 def _replay_and_commit(tape: "Tape", program: Program, arrays: list[Any], final: bool) -> Any:
     """Overwrite each weight's array if it is the weight's alone, and otherwise a copy of it."""
     revocable = journal.is_open() and not final
-    held = _held_by_other_tapes(tape) if len(unfinished) > 1 else ()
     sources, written = tape.sources, program.written
-    for position in written:
-        weight, array = sources[position], arrays[position]
-        if revocable or weight._exposed or array is not weight._array or id(array) in held:
-            arrays[position] = np.array(array, order="C")
-            if not revocable and array is weight._array and id(array) not in held:
-                # The copy can stand for it already, so that both need not be kept.
-                weight.__dict__["_array"] = tape.arrays[position] = arrays[position]
-                weight.__dict__["_exposed"] = False
+    if revocable:
+        for position in written:
+            arrays[position] = arrays[position].copy()
+    else:
+        _take_arrays(tape, written, arrays)
     results = None
     try:
         results = _try(program, arrays)
@@ -142,16 +142,37 @@ def _replay_and_commit(tape: "Tape", program: Program, arrays: list[Any], final:
     return results
 
 
+def _take_arrays(tape: "Tape", positions: list[int], arrays: list[Any]) -> None:
+    """Replace each of these weights' arrays with a copy, if anybody else may hold it."""
+    held = _held_by_other_tapes(tape) if len(unfinished) > 1 else ()
+    sources = tape.sources
+    for position in positions:
+        attributes, array = sources[position].__dict__, arrays[position]
+        if array is not attributes["_array"] or (held and id(array) in held):
+            arrays[position] = array.copy()
+        elif attributes.get("_exposed", True):
+            # The copy can stand for it already, so that both need not be kept.
+            attributes["_array"] = arrays[position] = tape.arrays[position] = array.copy()
+            attributes["_exposed"] = False
+
+
 def _commit(sources: list[Tensor], positions: Any, arrays: Any, revocable: bool) -> None:
-    if revocable:
-        for position in positions:
-            sources[position]._adopt(arrays[position], exposed=False)  # type: ignore[attr-defined]
-        return
+    before = []
     for position, version in zip(positions, clock.ticks(len(positions)), strict=True):
         attributes = sources[position].__dict__
+        if revocable:
+            before.append((attributes, attributes["_array"], attributes["_version"]))
         attributes["_array"], attributes["_version"] = arrays[position], version
         attributes["_exposed"] = False
-    journal.commit()
+    if revocable:
+        journal.on_undo(functools.partial(_restore, before))
+    else:
+        journal.commit()
+
+
+def _restore(before: list[tuple[dict[str, Any], Any, int]]) -> None:
+    for attributes, array, version in before:
+        attributes.update(_array=array, _version=version, _exposed=True)
 
 
 def _held_by_other_tapes(own: "Tape") -> set[int]:

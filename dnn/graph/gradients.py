@@ -46,13 +46,13 @@ def grad(
             "grad: the outputs have no graph, and none is being recorded, as under `no_grad`, "
             "`predict` and `evaluate`. Compute them inside `with dnn.enable_grad():`."
         )
-    dys = _one_each("grad_outputs", grad_outputs, outputs)
-    starts = zip(xs, _one_each("grad_inputs", grad_inputs, inputs), strict=True)
-    with overriding(recording=create_graph):
-        seeds = [
-            (y, None if dy is None else seed_for(y, dy)) for y, dy in zip(ys, dys, strict=True)
-        ]
-        seeds += [(x, seed_for(x, start)) for x, start in starts if start is not None]
+    seeds: list[tuple[Tensor, Tensor | None]] = [(y, None) for y in ys]
+    if grad_outputs is not None or grad_inputs is not None:
+        dys = zip(ys, _one_each("grad_outputs", grad_outputs, outputs), strict=True)
+        starts = zip(xs, _one_each("grad_inputs", grad_inputs, inputs), strict=True)
+        with overriding(recording=create_graph):
+            seeds = [(y, None if dy is None else seed_for(y, dy)) for y, dy in dys]
+            seeds += [(x, seed_for(x, start)) for x, start in starts if start is not None]
     stored = [*xs, *between(ys, xs), *ys] if retain_grad else xs
     grads = gradients(seeds, xs, stored if retain_grad else None, create_graph)
     if set_grad or retain_grad:
@@ -129,7 +129,7 @@ def float_tensors(owner: str, name: str, tensors: Any) -> list[Tensor]:
                 f"{owner}: `{name}` must be Tensors, but got {type(tensor).__name__}. Wrap an "
                 "array as `dnn.Tensor(array, requires_grad=True)` before computing with it."
             )
-        if tensor.dtype.kind != "f":
+        if not tensor._requires_grad and tensor.dtype.kind != "f":
             source = getattr(tensor, "path", tensor._maker)
             raise DNNTypeError(
                 f"{owner}: only floats have gradients, but `{name}` holds a tensor of type "

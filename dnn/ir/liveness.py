@@ -48,6 +48,40 @@ def saved_for_backward(steps: list[Step], alive: Collection[int]) -> Saved:
     return Saved(list(required), list(optional))
 
 
+class Inputs(NamedTuple):
+    """The positions of the inputs that a record need not keep whole once it has run.
+
+    Attributes:
+        unused: Nothing that has a Link depends on them.
+        constant: Their values may be needed, but no Link leads to their own.
+        weights: Their arrays are the weights' to keep or to overwrite.
+    """
+
+    unused: list[int]
+    constant: list[int]
+    weights: list[int]
+
+
+def spare_inputs(steps: list[Step], alive: Collection[int]) -> Inputs:
+    """Return the inputs to let go of. Otherwise a loop's records could form one growing chain."""
+    makers = by_slot(steps)
+    read = {makers[slot] for slot in alive if makers[slot].tracked}
+    linked, spare = set(read), Inputs([], [], [])
+    for step in reversed(steps):
+        if step.op is not INPUT:
+            sources = [makers[slot] for slot in step.inputs] if step in read else []
+            read.update(sources)
+            if step.tracked and step in linked:
+                linked.update(sources)
+        elif step not in read:
+            spare.unused.append(step.input_count - 1)
+        elif step.options["weight"]:
+            spare.weights.append(step.input_count - 1)
+        elif step.tracked and step not in linked:
+            spare.constant.append(step.input_count - 1)
+    return spare
+
+
 def all_freed(steps: list[Step], alive: Collection[int]) -> bool:
     """Tell whether a backward pass has freed the Link of each of these slots that has one."""
     makers, freed = by_slot(steps), {step.inputs[0] for step in steps if step.op is FREE}

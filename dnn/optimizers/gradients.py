@@ -53,6 +53,10 @@ def pair_up(
 
 
 def _like(gradient: TensorLike, weight: Param) -> Tensor:
+    if type(gradient) is Tensor and gradient._array is None and not gradient._requires_grad:
+        array = weight._array
+        if gradient._type == (array.shape, array.dtype) and type(array) is np.ndarray:
+            return gradient
     if not isinstance(gradient, Tensor):
         gradient = wrap(as_array(gradient, weight.dtype))
     elif gradient._requires_grad or gradient._is_weight:

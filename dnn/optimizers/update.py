@@ -104,7 +104,7 @@ def _rates(optimizer: "Optimizer", weights: list[Param]) -> dict[float, Sequence
         optimizer = owner()
         numbers: list[float] = []
         rate, step = optimizer._rate_of_step(), optimizer._update_number
-        optimizer._scheduled = None
+        optimizer.__dict__["_scheduled"] = None
         for multiplier in multipliers:
             own = *optimizer._coefficients(rate * multiplier, step), *optimizer._kernel_settings()
             numbers += rate * multiplier, *own

@@ -15,7 +15,7 @@ class Plan:
         commits: Whether the record's writes are made.
 
     Attributes:
-        is_spent: Whether no Link will lead back into the record once it has run.
+        spare_inputs: Those to let go of once it has run; None for all, if no Link is left.
         saved: The other slots that a later backward pass may ask for.
         picks: For each slot that is alive, its position among the program's results.
         saved_picks: Likewise for the saved slots that the program returns.
@@ -25,7 +25,8 @@ class Plan:
         steps = last.record()
         required, optional = liveness.saved_for_backward(steps, alive)
         self._last, self._alive, self._commits = last, alive, commits
-        self.is_spent = liveness.all_freed(steps, alive)
+        spent = liveness.all_freed(steps, alive)
+        self.spare_inputs = None if spent else liveness.spare_inputs(steps, alive)
         self.saved = required + optional
         self.program = Program(steps, [*alive, *required], optional, commits) if native else None
         results = self.program.results if self.program else {}

@@ -16,6 +16,7 @@ from dnn.core.revision import Tracked
 from dnn.graph import Tensor
 from dnn.graph.context import context
 from dnn.graph.skipping import decide, skip
+from dnn.graph.tensor import traces
 from dnn.losses.skipping import skip_metric
 from dnn.training.compiled_loss import CompiledLoss
 from dnn.training.compiled_metrics import CompiledMetrics
@@ -66,6 +67,8 @@ class MetricGroup(Tracked):
 
     def count(self, y: Any, y_pred: Any, sample_weight: Any) -> Logs:
         """Count a batch in the compiled metrics, and return the results of all."""
+        if self._compiled is None:
+            return self.results()
         return skip_metric(self, MetricGroup._count, y, y_pred, sample_weight)
 
     def results(self) -> Logs:
@@ -108,7 +111,9 @@ class _Heard:
         self.counted = self.noticed = False
 
     def has(self, flag: str) -> bool:
-        answer: bool = decide(functools.partial(getattr, self, flag))
+        answer: bool = (
+            decide(functools.partial(getattr, self, flag)) if traces else vars(self)[flag]
+        )
         return answer
 
     def set(self, flag: str) -> None:

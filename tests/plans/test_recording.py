@@ -315,3 +315,17 @@ def test_a_reader_never_sees_half_of_an_update():
     assert_array_equal(model.get_weights()[0], -200)
     assert spreads
     assert not any(spreads)
+
+
+def test_the_records_of_a_loop_do_not_keep_each_other_alive():
+    """Each step's record begins with a use of the last step's output, which has a Link."""
+    model, optimizer = dnn.Sequential(stack()), dnn.optimizers.SGD()
+    scores, seen = model(X), []
+    for _ in range(5):
+        with dnn.no_grad():
+            unread = ops.sum(model(X) - scores)
+        scores = model(X * ops.mean(unread.detach()) + X)
+        weights = model.trainable_weights
+        optimizer.apply(dnn.grad(ops.sum(scores**2), weights), weights)
+        seen.append(weakref.ref(scores))
+    assert [weak() is None for weak in seen] == [True] * 4 + [False]

@@ -133,11 +133,13 @@ class WeightOwner(LayerNode):
     @property
     def weights(self) -> list[Param]:
         """Every weight once, in Keras's order: layer by layer, those created trainable first."""
-        return list(dict.fromkeys(w for layer in self._family() for w in layer._own_weights()))
+        return list({w: None for held in self._walk().values() for w in held.weights})
 
     @property
     def trainable_weights(self) -> list[Param]:
-        return [weight for weight in self.weights if weight.trainable] if self._trainable else []
+        return (
+            [weight for weight in self.weights if weight._requires_grad] if self._trainable else []
+        )
 
     @property
     def non_trainable_weights(self) -> list[Param]:
@@ -202,28 +204,37 @@ class WeightOwner(LayerNode):
         watched = memo is not None and memo.built_in and memo.is_current(self)
         if watched and memo.holdings is not None:
             return memo.holdings  # type: ignore[no-any-return]
-        held = members(self, (Param, WeightOwner))
-        weights = dict.fromkeys(self._added_weights + [x for x in held if isinstance(x, Param)])
-        found = _Holdings(
-            sorted(weights, key=lambda weight: not weight._created_trainable),
-            [x for x in held if not isinstance(x, Param)],
-        )
+        found = self._find_holdings()
         # Nothing reports a change inside a list that a user has attached.
-        public = (value for name, value in vars(self).items() if name[0] != "_")
-        if watched and not any(type(value) in (list, dict, set) for value in public):
+        if watched and not any(
+            name[0] != "_" and type(value) in (list, dict, set)
+            for name, value in vars(self).items()
+        ):
             memo.holdings = found
         return found
 
+    def _find_holdings(self) -> "_Holdings":
+        weights, sublayers = dict.fromkeys(self._added_weights), []
+        for part in members(self, (Param, WeightOwner)):
+            if isinstance(part, Tensor):
+                weights[part] = None
+            else:
+                sublayers.append(part)
+        return _Holdings(sorted(weights, key=lambda w: not w._created_trainable), sublayers)
+
     def _family(self) -> list[Self]:
         """Return this layer and all beneath it, each once, parents first."""
-        found: dict[Self, None] = {}
+        return list(self._walk())
+
+    def _walk(self) -> "dict[Self, _Holdings]":
+        found: dict[Self, _Holdings] = {}
         pending = [self]
         while pending:
             layer = pending.pop()
             if layer not in found:
-                found[layer] = None
-                pending += reversed(layer._sublayers())
-        return list(found)
+                held = found[layer] = layer._holdings()
+                pending += held.sublayers[::-1]
+        return found
 
 
 class _Holdings(NamedTuple):
