@@ -49,4 +49,4 @@ def check_recurrence(kind, seed, batch, steps, features, units, **fixed):
     for a, b in zip(tree.flatten(actual), tree.flatten(expected), strict=True):
         assert np.isfinite(b.numpy()).all()
         assert_close(a.numpy(), b.numpy(), 2e-5)
-    assert actual[0][-1].link.layer_node.label.startswith("the loop of")
+    assert actual[0][-1].link.layer_node.name == "recurrent"
