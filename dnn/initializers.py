@@ -82,7 +82,8 @@ class Zeros(Initializer):
     """Every value is 0."""
 
     def __call__(self, shape: Sequence[int], dtype: Any = None) -> Tensor:
-        return ops.zeros(shape, dtype)
+        values: Tensor = ops.zeros(shape, dtype)
+        return values
 
 
 @_registry.register("one")
@@ -90,7 +91,8 @@ class Ones(Initializer):
     """Every value is 1."""
 
     def __call__(self, shape: Sequence[int], dtype: Any = None) -> Tensor:
-        return ops.ones(shape, dtype)
+        values: Tensor = ops.ones(shape, dtype)
+        return values
 
 
 @_registry.register()

@@ -266,7 +266,7 @@ class Tape:
         step = index.steps[slot]
         if step.op is INPUT:
             return self.sources[step.input_count - 1]
-        tensor = index.tensors.get(slot, no_tape)()
+        tensor: Tensor | None = index.tensors.get(slot, no_tape)()
         if tensor is None:
             tensor = self.result(step.results[slot - step.slot])
             tensor._array = self.values.get(slot)
@@ -333,7 +333,7 @@ def tape_for(inputs: Sequence[Tensor]) -> Tape | None:
     if tape is not None:
         for x in inputs:
             if x._tape is tape:
-                return tape
+                return tape  # type: ignore[no-any-return]
         if tape.is_symbolic:
             return tape
     wanted = (

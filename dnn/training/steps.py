@@ -37,7 +37,7 @@ class Census(Tracked):
         self.metrics = list(dict.fromkeys(m for owner in owners for m in members(owner, Metric)))
 
     def is_current(self, model: Any) -> bool:
-        same = self.model() is model and self.optimizer is model.optimizer
+        same = self.optimizer is model.optimizer and self.model() is model
         return same and self.revision == revision.current
 
     def lists_same(self, other: "Census") -> bool:

@@ -23,6 +23,7 @@ class WeightOwner(LayerNode):
     # The copy on which one call of the node pair runs.
     _per_call = False
     _learning_rate_multiplier = 1.0
+    _memo: Any
 
     def __init__(self, name: str | None, trainable: bool, dtype: Any) -> None:
         self._name = Name(self, name)

@@ -126,13 +126,15 @@ _CONCATENATE = JointPrimitive(
 def concatenate(xs: Sequence[TensorLike], axis: int = 0) -> Tensor:
     """Join tensors along an existing axis. Their other sizes must agree."""
     tensors = _at_least_one("concatenate", xs)
-    return _CONCATENATE(*tensors, axis=one_axis("ops.concatenate", axis, tensors[0].ndim))
+    y: Tensor = _CONCATENATE(*tensors, axis=one_axis("ops.concatenate", axis, tensors[0].ndim))
+    return y
 
 
 @operation
 def stack(x: Sequence[TensorLike], axis: int = 0) -> Tensor:
     """Join tensors of one shape along a new axis."""
-    return STACK(*_at_least_one("stack", x), axis=axis)
+    y: Tensor = STACK(*_at_least_one("stack", x), axis=axis)
+    return y
 
 
 @operation

@@ -86,7 +86,8 @@ def _update(builder: Builder, node: Node) -> None:
         if builder.old_readers is not None and source.node is None:
             builder.old_readers[source.position] -= 1
         if source.node is None:
-            expendable = source is result.target and builder.claim(source.place)
+            is_home = source is result.target
+            expendable = is_home and builder.claim(source.place)
         else:
             expendable = source.uses == 1 and not source.kept and builder.owns(source)
         result.place = source.place if expendable else builder.copy_of(source)
@@ -112,7 +113,7 @@ def _check(builder: Builder, node: Node) -> None:
 
 @lowers("matmul")
 def _matmul(builder: Builder, node: Node) -> bool:
-    a, b, bias, addend = (*node.inputs, None, None)[:4]
+    (a, b), (bias, addend) = node.inputs[:2], (*node.inputs[2:], None, None)[:2]
     product = node.options.get("product")
     if product is None or product.dtype != FLOAT32:
         return False
@@ -180,5 +181,5 @@ def _place(builder: Builder, node: Node) -> bool:
 
 
 def fill(builder: Builder, node: Node, view: View, value: float) -> None:
-    code = [("constant", view.dtype, [], value)]
+    code: list[Any] = [("constant", view.dtype, [], value)]
     builder.emit(("map", view.shape, [], code, [(0, view)], []), [node])

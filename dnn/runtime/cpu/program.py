@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from typing import Any
 
 from dnn.ir.dataflow import Dataflow, Node, Value
 from dnn.ir.passes.batch_norm import fuse_norm_gradients, fuse_norms
@@ -125,9 +126,9 @@ def _finish_commit(builder: Builder, flow: Dataflow, kept: list[Value]) -> None:
         builder.copy(flow.writes[weight].place, homes[weight])
 
 
-def _own_buffers(builder: Builder, values: list[Value]) -> list[object]:
+def _own_buffers(builder: Builder, values: list[Value]) -> list[Any]:
     """Return a view for each value that shares its memory with no other, and with no input."""
-    views: list[object] = []
+    views = []
     taken = set()
     for value in values:
         alone = builder.is_whole(value) and value.place.buffer not in taken
