@@ -167,6 +167,10 @@ class Optimizer(StateOwner):
         return type(self).update_step is not _UPDATE_STEP or "update_step" in self.__dict__
 
     @property
+    def _has_own_apply(self) -> bool:
+        return type(self).apply is not _APPLY or "apply" in self.__dict__
+
+    @property
     def _update_number(self) -> int:
         """The number of the update that is being made, counted from 1."""
         return self._steps_taken() // (self.gradient_accumulation_steps or 1) + 1
@@ -245,6 +249,7 @@ class Optimizer(StateOwner):
         alone = nullcontext() if context.shard is None or guarded else overriding(shard=None)
         with journal.Transaction() if guarded else alone:
             skip(self, update.run, weights, grads)
+            grads.clear()  # The plan has to return every gradient that is still alive.
             flush(final=not _revocable.get())
 
     def stateless_apply(
@@ -285,7 +290,7 @@ class Optimizer(StateOwner):
         return cls(**config)
 
 
-_UPDATE_STEP = Optimizer.update_step
+_UPDATE_STEP, _APPLY = Optimizer.update_step, Optimizer.apply
 
 
 def get(identifier: Any) -> Optimizer | None:

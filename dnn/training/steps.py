@@ -1,7 +1,7 @@
 """The built-in training and test steps."""
 
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import nullcontext
 from typing import Any
 
@@ -105,8 +105,10 @@ def _train(census: Census, data: Any) -> Logs:
             * (not model.trainable)
         )
     checks.reject(~ops.isfinite(loss), loss, _loss_not_finite)
-    grads = gradients([(loss, None)], weights, free=True)
+    grads: Iterable[Any] = gradients([(loss, None)], weights, free=True)
     del loss  # Or the plan would have to return it.
+    if not model.optimizer._has_own_apply:
+        grads = iter(grads)  # Likewise: an iterator lets go of them once it has been read.
     model.optimizer.apply(grads, weights)
     return logs
 

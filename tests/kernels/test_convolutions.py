@@ -103,3 +103,17 @@ def test_winograd_passes_on_what_is_not_finite_to_its_windows_only(place, value)
     np.testing.assert_array_equal(np.isfinite(y), np.isfinite(expected))
     assert np.isfinite(dx).all()
     assert np.flatnonzero(~np.isfinite(dkernel).all(axis=(0, 1, 3))).tolist() == [5]
+
+
+@pytest.mark.parametrize("filters", [1, 2, 3, 6])
+@pytest.mark.parametrize("sliding", [SAME, ((2, 4), ((0, 1), (3, 0)), (2, 1))], ids=str)
+@pytest.mark.parametrize("activation", ACTIVATIONS)
+def test_few_filters_or_channels(filters, sliding, activation):
+    check_conv((2, 9, 14, 32), (3, 3), filters, *sliding, activation)
+    check_conv((3, 9, 14, filters), (3, 3), 32, *sliding, activation)
+
+
+def test_few_filters_with_an_addend():
+    x, kernel, bias, addend = normal((2, 7, 5, 16), (3, 3, 16, 1), 1, (2, 7, 5, 1))
+    y = cpu.packed_conv2d(kernels.pack(kernel), bias, "elu", *SAME, addend, x)
+    assert_close(y, reference.activate(reference.conv2d(x, kernel, *SAME) + bias + addend, "elu"))

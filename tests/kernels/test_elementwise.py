@@ -120,3 +120,13 @@ def test_sigmoid_cross_entropy(target):
     np.testing.assert_allclose(losses, expected, rtol=1e-6, atol=1e-35)
     expected = (1 - target) * np.exp(log_p) - target * np.exp(log_q)
     np.testing.assert_allclose(slope, expected, rtol=1e-6, atol=1e-7 if target % 1 else 1e-35)
+
+
+@pytest.mark.parametrize("classes", [3, 17, 45, 100])
+def test_the_largest_logit_is_found_anywhere(classes):
+    losses, _ = kernels.softmax_cross_entropy(
+        200 * np.eye(classes, dtype=np.float32) - 300, np.zeros(classes, np.int32)
+    )
+    np.testing.assert_array_equal(losses, [0] + [200] * (classes - 1))
+    spoiled = np.where(np.eye(classes), np.nan, 1).astype(np.float32)
+    assert np.isnan(kernels.softmax_cross_entropy(spoiled, np.zeros(classes, np.int32))[0]).all()

@@ -108,3 +108,41 @@ def test_flat_arguments_are_counted(count, arrays):
     with pytest.raises(DNNError, match="adam_update_flat"):
         cpu.adam_update_flat(count, *operands, 0.1, 0.9, 0.999, 1e-7)
     assert all((array == 1).all() for array in operands)
+
+
+@pytest.mark.parametrize("size", [0, 1, 37, 16384, 100_003])
+@pytest.mark.parametrize("scale", [1, 1e30, 1e-30])
+def test_squared_norm(size, scale):
+    x = normal(size)[0] * np.float32(scale)
+    np.testing.assert_allclose(cpu.squared_norm(x), np.square(np.float64(x)).sum(), 1e-12)
+
+
+@pytest.mark.parametrize("width", [1, 7, 32, 100])
+@pytest.mark.parametrize(("scale", "decay"), [(None, None), (0.3, None), (0.3, -0.1)])
+@pytest.mark.parametrize("epsilon", [1e-3, 0])
+def test_adam_on_some_rows(width, scale, decay, epsilon):
+    rng, count = np.random.default_rng(width), 900
+    weight, m, v, given = normal(*[(count, width)] * 3, (40, width))
+    v **= 2
+    m[rng.random(count) < 0.8], v[rng.random(count) < 0.8] = 0, 0
+    rows = np.full(41, count)
+    rows[:30] = [0, *np.sort(rng.choice(np.arange(1, count - 1), 28, replace=False)), count - 1]
+    grad = np.zeros((count, width))
+    grad[rows[:30]] = given[:30] * np.float64(scale or 1)
+    new_m, new_v = 0.9 * m + 0.1 * grad, 0.99 * v + 0.01 * grad**2
+    with np.errstate(all="ignore"):
+        expected = weight * (1 + (decay or 0)) - 0.01 * new_m / (np.sqrt(new_v) + epsilon)
+    cpu.adam_update_folded(1, weight, m, v, given, 0.01, 0.9, 0.99, epsilon, scale, decay, rows)
+    for actual, wanted in [(weight, expected), (m, new_m), (v, new_v)]:
+        assert_close(actual, wanted)
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [[1, 1, 5], [2, 1, 5], [-1, 1, 5], [1, 6, 5], [1, 2, 6], [1, 5], [1, 2, -5], [1.0, 2, 5]],
+)
+def test_bad_rows_change_nothing(rows):
+    weight, given = np.ones((5, 3), np.float32), np.ones((2, 3), np.float32)
+    with pytest.raises(DNNError, match="sgd_update_folded"):
+        cpu.sgd_update_folded(1, weight, given, 0.1, 0.0, False, None, None, np.array(rows))
+    assert (weight == 1).all()

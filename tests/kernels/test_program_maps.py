@@ -275,3 +275,13 @@ def test_more_registers_and_scalars_than_a_thread_keeps():
     out = builder.result(shape, "int64")
     builder.map(shape, map(builder.input, arrays), code, [(2 * count - 2, out)])
     np.testing.assert_array_equal(builder.run()[0], sum(arrays))
+
+
+@pytest.mark.parametrize("exponent", [*range(-9, 10), 0.5, np.nan, np.inf])
+def test_a_power_does_not_depend_on_how_its_exponent_is_stored(exponent):
+    x = np.concatenate([edge_values("float32"), np.linspace(-3, 3, 77, dtype=np.float32)])
+    same = np.broadcast_to(np.float32(exponent), x.shape)
+    actual = apply("power", "float32", x, same)
+    np.testing.assert_array_equal(actual, apply("power", "float32", x, same.copy()))
+    expected = np.float32(np.power(np.float64(x), np.full(x.shape, float(exponent))))
+    np.testing.assert_allclose(actual, expected, 2e-7, 1e-37)

@@ -55,3 +55,11 @@ def test_a_packed_kernel():
     assert_close(multiply(x, packed, bias, columns=21), x @ kernel + bias)
     with pytest.raises(DNNShapeError, match="not packed for this shape"):
         multiply(x, packed, columns=200)
+
+
+@pytest.mark.parametrize("sizes", [(131, 64, 300), (192, 257, 256), (149, 1100, 270)], ids=str)
+def test_a_wide_transposed_matrix(sizes):
+    rows, depth, columns = sizes
+    x, dz = normal((depth, rows), (depth, columns))
+    for seed in range(4):
+        check(np.random.default_rng(seed), x.T, dz)

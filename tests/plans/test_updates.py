@@ -203,4 +203,4 @@ def test_a_weight_is_updated_in_place_and_in_one_pass(name, monkeypatch):
         p._array is a for p, a in zip([weight, *optimizer.slots(weight)], arrays, strict=True)
     )
     passes = [i for i in builders[-1].instructions if i[:2] == ("map", (5, 7))]
-    assert len(passes) == {"SGD": 0, "Lion": 2}.get(name, 1)  # AdamW's is its decay.
+    assert len(passes) == {"SGD": 0, "AdamW": 0, "Lion": 2}.get(name, 1)

@@ -75,12 +75,16 @@ def _view(builder: Builder, node: Node) -> None:
 
 
 def _update(builder: Builder, node: Node) -> None:
-    """Call a kernel that works in place: on the weights if it may, and otherwise on copies."""
-    builder.close_groups()
     op, types = node.op, [x.type for x in node.inputs]
     assert op.kernel is not None
     assert op.updates is not None
-    count = op.updates(*types, **node.options)
+    arguments = updated_in_place(builder, node, op.updates(*types, **node.options))
+    builder.emit(("call", op.kernel(*types, **node.options), arguments, []), [node])
+
+
+def updated_in_place(builder: Builder, node: Node, count: int) -> list[View]:
+    """Return a view of each input. The first `count` are the weights if they may be, or copies."""
+    builder.close_groups()
     others = list(map(builder.contiguous, node.inputs[count:]))
     for source, result in zip(node.inputs, node.outputs, strict=False):
         if builder.old_readers is not None and source.node is None:
@@ -91,8 +95,7 @@ def _update(builder: Builder, node: Node) -> None:
         else:
             expendable = source.uses == 1 and not source.kept and builder.owns(source)
         result.place = source.place if expendable else builder.copy_of(source)
-    arguments = [y.place for y in node.outputs] + others
-    builder.emit(("call", op.kernel(*types, **node.options), arguments, []), [node])
+    return [y.place for y in node.outputs] + others
 
 
 @lowers("reject", "advise")

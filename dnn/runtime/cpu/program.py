@@ -18,6 +18,7 @@ from dnn.runtime.cpu.fusion import is_fusable
 from dnn.runtime.cpu.lowering import lower
 from dnn.runtime.cpu.packing import pack_weights
 from dnn.runtime.cpu.recurrence import pack_recurrences
+from dnn.runtime.cpu.updates import fold_into_updates
 from dnn.runtime.kernels.dispatch import cpu
 
 
@@ -80,6 +81,7 @@ def _rewrite(flow: Dataflow) -> None:
     fold_epilogues(flow)
     fuse_norms(flow)
     merge_conv_gradients(flow)
+    fold_into_updates(flow)
 
 
 def _emit(flow: Dataflow, kept: list[Value]) -> Builder:

@@ -158,6 +158,11 @@ struct Slot {
   const float* grad;
   float* weight;
   float* state[3];
+  float scale = 1;  // of the gradient
+  float decay = 0;  // the weight first gains this multiple of itself
+  // If `width` is set, the gradient is zero but for these increasing rows, which `grad` holds.
+  Index width = 0;
+  std::vector<Index> rows = {};
 };
 
 struct Adam {
@@ -209,6 +214,7 @@ struct Kernels {
   void (*sigmoid_cross_entropy)(Index size, const float* logits, const float* targets,
                                 float* losses, float* slope);
   bool (*all_finite)(const std::vector<Slot>&, bool squared);
+  double (*squared_norm)(Index size, const float* x);
   void (*adam_update)(const std::vector<Slot>&, const Adam&);
   void (*sgd_update)(const std::vector<Slot>&, const Sgd&);
   void (*matmul)(const MatmulShape&, const Affine&);

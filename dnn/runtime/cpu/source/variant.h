@@ -26,11 +26,12 @@ namespace {
 #include "simd/recurrent.h"
 #include "simd/stencil.h"
 #include "simd/winograd.h"
-#include "simd/conv.h"
 #include "simd/depthwise.h"
+#include "simd/rows.h"
+#include "simd/few_filters.h"
+#include "simd/conv.h"
 #include "simd/pooling.h"
 #include "simd/normalization.h"
-#include "simd/rows.h"
 #include "simd/sight.h"
 #include "simd/attention.h"
 #include "simd/cross_entropy.h"
@@ -79,6 +80,7 @@ const Kernels table = {
     softmax_cross_entropy,
     sigmoid_cross_entropy,
     all_finite,
+    squared_norm,
     adam_update,
     sgd_update,
     matmul,

@@ -46,8 +46,8 @@ template <class T> T bitwise_not(T x) { return T(~x); }
 template <class T> Boolean logical_and(T a, T b) { return Boolean((a != T{}) & (b != T{})); }
 template <class T> Boolean logical_or(T a, T b) { return Boolean((a != T{}) | (b != T{})); }
 template <class T> Boolean logical_not(T x) { return Boolean(x == T{}); }
-template <class T> T power(T a, T b) { return b == 2 ? a * a : std::pow(a, b); }
 
+double power(double a, double b) { return b == 2 ? a * a : std::pow(a, b); }
 double divide(double a, double b) { return a / b; }
 double reciprocal(double x) { return 1 / x; }
 double sqrt(double x) { return std::sqrt(x); }
@@ -147,7 +147,6 @@ constexpr Operation kPlainOperations[] = {
     DNN_LOGIC(float),
     by_blocks<element::is_nan<float>>("isnan"),
     by_blocks<element::is_infinite<float>>("isinf"),
-    by_elements<element::power<float>>("power"),
 
     DNN_ARITHMETIC(double),
     DNN_COMPARISONS(double),
@@ -169,7 +168,7 @@ constexpr Operation kPlainOperations[] = {
     by_elements<element::tanh>("tanh"),
     by_elements<element::sigmoid>("sigmoid"),
     by_elements<element::softplus>("softplus"),
-    by_elements<element::power<double>>("power"),
+    by_elements<element::power>("power"),
     {"activate", Type::float64, Type::float64, 1, 4, activation_step<element::activated, 1>},
     {"activate_backward", Type::float64, Type::float64, 2, 4,
      activation_step<element::activated_backward, 2>},

@@ -7,6 +7,14 @@ Finish finish_of(const Affine& p) {
   return finish;
 }
 
+void apply_stencil(const Stencil& stencil, Index batch, Index source_channels, Panels weights,
+                   const Affine& p) {
+  if (suits_dot_products(source_channels, stencil.target().channels)) {
+    return apply_dot_products(stencil, batch, source_channels, p.x, weights, finish_of(p), p.y);
+  }
+  stencil.apply(batch, p.x, weights, finish_of(p), p.y);
+}
+
 void conv2d(const ConvShape& s, const Affine& p) {
   const Index depth = s.taps() * s.channels;
   const Buffer scratch(p.packed ? 0 : PackedPanels::floats(depth, s.filters));
@@ -14,7 +22,7 @@ void conv2d(const ConvShape& s, const Affine& p) {
   const Panels weights = packed_panels(p.packed ? p.kernel : scratch.data(), depth, s.filters);
   const Winograd winograd = Winograd::forward(s);
   if (winograd.suits(s)) return winograd.run(p.x, weights, finish_of(p), p.y);
-  forward_stencil(s).apply(s.batch, p.x, weights, finish_of(p), p.y);
+  apply_stencil(forward_stencil(s), s.batch, s.channels, weights, p);
 }
 
 // The kernel's gradient: a product with a row for each (tap, channel), summed over output pixels.
@@ -146,7 +154,7 @@ void adjoint(const ConvShape& s, const Affine& p, const float* other, float* dke
   const Panels weights = packed_panels(p.packed ? p.kernel : scratch.data(), depth, s.channels);
   const Winograd winograd = Winograd::adjoint(s);
   if (winograd.suits(s)) return winograd.run(p.x, weights, finish_of(p), p.y, other, dkernel);
-  if (p.y) adjoint_stencil(s).apply(s.batch, p.x, weights, finish_of(p), p.y);
+  if (p.y) apply_stencil(adjoint_stencil(s), s.batch, s.filters, weights, p);
   if (dkernel) KernelGradient(s, other, p.x).compute(dkernel);
 }
 

@@ -8,18 +8,26 @@ struct SoftmaxRow {
   float rest;
 };
 
+// The first position that holds `value`, or 0 if none does.
+DNN_INLINE Index position_of(float value, const float* x, Index size) {
+  Index j = 0;
+  while (j + 2 * kLanes <= size &&
+         !any_lane((load(x + j) == value) | (load(x + j + kLanes) == value))) {
+    j += 2 * kLanes;
+  }
+  while (j < size && x[j] != value) ++j;
+  return j < size ? j : 0;
+}
+
 // Writes exp(logit - largest logit) to `terms`.
 DNN_INLINE SoftmaxRow softmax_terms(const float* logits, Index classes, float* terms) {
-  Index peak = 0;
-  float largest = logits[0];
-  for (Index j = 1; j < classes; ++j) {
-    peak = logits[j] > largest ? j : peak;
-    largest = logits[j] > largest ? logits[j] : largest;
-  }
+  const float largest = largest_in(logits, classes);
+  const Index peak = position_of(largest, logits, classes);
   Vector rest{};
   for_vectors({0, classes}, [=, &rest](Index j, auto lanes) {
+    prefetch(logits + j, classes);  // The next row arrives while this one is computed.
     const Vector term = exp_of_negative(load(logits + j, lanes) - largest);
-    store(terms + j, term, lanes);
+    stream(terms + j, term, lanes);
     const Mask is_peak = lane_numbers() == std::uint32_t(peak - j);
     rest += is_peak ? Vector{} : keep_lanes(term, lanes);
   });

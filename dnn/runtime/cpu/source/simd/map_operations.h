@@ -60,6 +60,41 @@ void activate_backward_step(const Step& step, char* const* values, Index count) 
   });
 }
 
+// Float64 has the range for the eighth power of any float, and the digits to round it once.
+DNN_INLINE bool is_small_whole(float exponent) {
+  return std::abs(exponent) <= 8 && exponent == float(int(exponent));
+}
+
+template <Index Count>
+DNN_INLINE void raise_to_whole(const float* x, int exponent, float* out) {
+  double products[Count];
+  for (Index j = 0; j < Count; ++j) products[j] = 1;
+  for (int left = std::abs(exponent); left > 0; --left) {
+    for (Index j = 0; j < Count; ++j) products[j] *= x[j];
+  }
+  if (exponent < 0) {
+    for (Index j = 0; j < Count; ++j) products[j] = 1 / products[j];
+  }
+  for (Index j = 0; j < Count; ++j) out[j] = float(products[j]);
+}
+
+void power_step(const Step& step, char* const* values, Index count) {
+  float* out = reinterpret_cast<float*>(values[step.result]);
+  const Source<float> x = source<float>(step, values, 0), y = source<float>(step, values, 1);
+  if (y.mask == 0 && is_small_whole(*y.data)) {
+    const int exponent = int(*y.data);
+    for (Index i = 0; i < count; i += kBlock) raise_to_whole<kBlock>(x.at(i), exponent, out + i);
+    return;
+  }
+  for (Index i = 0; i < count; ++i) {
+    if (is_small_whole(*y.at(i))) {
+      raise_to_whole<1>(x.at(i), int(*y.at(i)), out + i);
+    } else {
+      out[i] = std::pow(*x.at(i), *y.at(i));
+    }
+  }
+}
+
 // The formulas must be inlined, which GCC cannot do through their addresses below -O2.
 namespace lanewise {
 
@@ -126,6 +161,7 @@ constexpr Operation kOperations[] = {
     costly<lanewise::tanh>("tanh"),
     costly<lanewise::logistic>("sigmoid"),
     costly<lanewise::soft_relu>("softplus"),
+    {"power", Type::float32, Type::float32, 2, 16, power_step},
     {"activate", Type::float32, Type::float32, 1, kCheapWork, activate_step},
     {"activate_backward", Type::float32, Type::float32, 2, kCheapWork, activate_backward_step},
     by_blocks<element::equal<float>>("equal"),

@@ -22,6 +22,39 @@ struct Matmul {
 
 Index depth_passes(Index depth) { return std::max<Index>(1, divide_up(depth, kDepthBlock)); }
 
+// A tile takes a cache line for each step through a transposed matrix, and those lines compete for
+// a few sets of the cache. Where several panels read them, it pays to gather each tile's rows.
+bool gathers_rows(const Matmul& m, Range rows, Range columns) {
+  return m.a.row_step == 1 && m.a.column_step >= 8 * kCacheLine && m.depth >= 64 &&
+         rows.size() >= kTileRows && columns.size() >= 4 * kPanelWidth;
+}
+
+// Multiplies rows of a transposed `a` by way of a copy. The product's a_step is kTileRows.
+void add_gathered_rows(Product& product, Matrix a, Index depth, float* c, Index c_step,
+                       Index rows) {
+  constexpr Index kTiles = 8, kTileFloats = (kDepthBlock + 8) * kTileRows;
+  alignas(64) static thread_local float tiles[kTiles * kTileFloats];
+  for (Index top = 0; top < rows; top += kTiles * kTileRows) {
+    const Index count = std::min(kTiles * kTileRows, rows - top), whole = count / kTileRows;
+    for (Index k = 0; k < depth; ++k) {
+      const float* from = a.from(top, k).data;
+      float* to = tiles + k * kTileRows;
+      DNN_UNROLL for (Index j = 0; j < kTiles * kTileRows; j += kCacheLine) {
+        prefetch(from, 8 * a.column_step + j);
+      }
+      for (Index tile = 0; tile < whole; ++tile, from += kTileRows, to += kTileFloats) {
+        std::memcpy(to, from, kTileRows * sizeof(float));
+      }
+      for (Index r = 0; r < count % kTileRows; ++r) to[r] = from[r];
+    }
+    for (Index row = 0; row < count; row += kTileRows) {
+      product.add_rows(tiles + row / kTileRows * kTileFloats, 1, c + (top + row) * c_step, c_step,
+                       std::min<Index>(kTileRows, count - row));
+    }
+    product.flush();
+  }
+}
+
 void multiply_block(const Matmul& m, Range rows, Range columns, Lookahead& lookahead) {
   // Each thread keeps its own, since memory that another core wrote last is slow to write.
   alignas(64) static thread_local float scratch[kPanelBlockFloats];
@@ -40,9 +73,12 @@ void multiply_block(const Matmul& m, Range rows, Range columns, Lookahead& looka
       finish.activation = m.activation;
     }
     const Run run{0, 0, depth.size()};
-    Product product({&run, 1, m.a.column_step}, b, finish, &lookahead);
-    product.add_rows(m.a.from(rows.begin, depth.begin).data, m.a.row_step,
-                     m.c + rows.begin * m.columns + columns.begin, m.columns, rows.size());
+    const Matrix a = m.a.from(rows.begin, depth.begin);
+    float* c = m.c + rows.begin * m.columns + columns.begin;
+    const bool gathers = gathers_rows(m, rows, columns);
+    Product product({&run, 1, gathers ? kTileRows : a.column_step}, b, finish, &lookahead);
+    gathers ? add_gathered_rows(product, a, depth.size(), c, m.columns, rows.size())
+            : product.add_rows(a.data, a.row_step, c, m.columns, rows.size());
     product.flush();
   }
 }

@@ -26,32 +26,118 @@ bool all_finite(const std::vector<Slot>& slots, bool squared) {
   return finite;
 }
 
-void adam_update(const std::vector<Slot>& slots, const Adam& adam) {
-  parallel_slots(slots, 4, [&](const Slot& slot, Range range) {
-    for_vectors(range, [slot, adam](Index i, auto lanes) {
-      Vector m = load(slot.state[0] + i, lanes), v = load(slot.state[1] + i, lanes);
-      adam_moments(load(slot.grad + i, lanes), m, v, adam.rate_1, adam.rate_2);
-      const Vector weight = load(slot.weight + i, lanes);
-      store(slot.state[0] + i, m, lanes);
-      store(slot.state[1] + i, v, lanes);
-      if (slot.state[2]) {
-        v = adam_peak(load(slot.state[2] + i, lanes), v);
-        store(slot.state[2] + i, v, lanes);
+// In float64, where the square of a float neither overflows nor rounds.
+double squared_norm(Index size, const float* x) {
+  constexpr Index kStretch = 16384, kChains = 4 * kLanes;
+  std::vector<double> totals(divide_up(size, kStretch));
+  parallel_ranges(Index(totals.size()), 1, size, [&](Range stretches) {
+    for (Index stretch = stretches.begin; stretch < stretches.end; ++stretch) {
+      const Index end = std::min(size, (stretch + 1) * kStretch);
+      double sums[kChains] = {};
+      Index i = stretch * kStretch;
+      for (; i + kChains <= end; i += kChains) {
+        for (Index j = 0; j < kChains; ++j) sums[j] += double(x[i + j]) * double(x[i + j]);
       }
-      store(slot.weight + i, adam_step(weight, m, v, adam.alpha, adam.epsilon), lanes);
+      double total = 0;
+      for (; i < end; ++i) total += double(x[i]) * double(x[i]);
+      totals[stretch] = std::accumulate(sums, sums + kChains, total);
+    }
+  });
+  return std::accumulate(totals.begin(), totals.end(), 0.0);
+}
+
+// Rounds a product, which the compiler would otherwise contract with the sum that it goes into.
+DNN_INLINE Vector rounded(Vector x) {
+#if defined(__x86_64__)
+  asm("" : "+v"(x));
+#elif defined(__aarch64__)
+  asm("" : "+w"(x));
+#endif
+  return x;
+}
+
+// Stores update(i, lanes, weight, grad) in each vector of a range of the slot's weight. Where a
+// sparse gradient has no row, is_idle(stretch) may tell that the update would change nothing.
+template <class Update, class IsIdle>
+DNN_INLINE void update_weight(const Slot& slot, Range range, const Update update,
+                              const IsIdle is_idle) {
+  const auto apply = [=, weights = slot.weight, decay = slot.decay](Index i, auto lanes,
+                                                                    Vector grad) {
+    Vector weight = load(weights + i, lanes);
+    if (decay != 0) weight += weight * decay;
+    store(weights + i, update(i, lanes, weight, grad), lanes);
+  };
+  // Element i of the weight has element i + shift of `grad`.
+  const auto given = [&](Range part, Index shift) {
+    for_vectors(part, [=, grad = slot.grad, scale = slot.scale](Index i, auto lanes) {
+      apply(i, lanes, rounded(load(grad + (i + shift), lanes) * scale));
+    });
+  };
+  if (slot.width == 0) return given(range, 0);
+  const auto absent = [&](Range part) {
+    const Vector zero = broadcast(0 * slot.scale);
+    const bool may_idle = slot.decay == 0 && zero[0] == 0;
+    for (Index begin = part.begin; begin < part.end; begin += 2 * kCacheLine) {
+      const Range stretch{begin, std::min(begin + 2 * kCacheLine, part.end)};
+      if (may_idle && is_idle(stretch)) continue;
+      for_vectors(stretch, [=](Index i, auto lanes) { apply(i, lanes, zero); });
+    }
+  };
+  const auto first = slot.rows.begin(), last = slot.rows.end();
+  Index done = range.begin;
+  for (auto row = std::lower_bound(first, last, done / slot.width);
+       row != last && *row * slot.width < range.end; ++row) {
+    const Index start = *row * slot.width;
+    const Range own{std::max(start, done), std::min(start + slot.width, range.end)};
+    absent({done, own.begin});
+    given(own, (row - first) * slot.width - start);
+    done = own.end;
+  }
+  absent({done, range.end});
+}
+
+DNN_INLINE bool all_zero(const float* x, Range range) {
+  Bits bits{};
+  for_vectors(range, [x, &bits](Index i, auto lanes) { bits |= as_bits(load(x + i, lanes)); });
+  return !any_lane((Mask)bits);
+}
+
+void adam_update(const std::vector<Slot>& slots, const Adam& adam) {
+  // Without a gradient, moments of zero stay so, and so does their step.
+  const bool rests = adam.epsilon > 0 && adam.epsilon < INFINITY &&
+                     std::isfinite(adam.alpha + adam.rate_1 + adam.rate_2);
+  parallel_slots(slots, 4, [&](const Slot& slot, Range range) {
+    float *ms = slot.state[0], *vs = slot.state[1], *peaks = slot.state[2];
+    const auto update = [=](Index i, auto lanes, Vector weight, Vector grad) {
+      Vector m = load(ms + i, lanes), v = load(vs + i, lanes);
+      adam_moments(grad, m, v, adam.rate_1, adam.rate_2);
+      store(ms + i, m, lanes);
+      store(vs + i, v, lanes);
+      if (peaks) {
+        v = adam_peak(load(peaks + i, lanes), v);
+        store(peaks + i, v, lanes);
+      }
+      return adam_step(weight, m, v, adam.alpha, adam.epsilon);
+    };
+    update_weight(slot, range, update, [=](Range stretch) {
+      return rests && !peaks && all_zero(vs, stretch) && all_zero(ms, stretch);
     });
   });
 }
 
 void sgd_update(const std::vector<Slot>& slots, const Sgd& sgd) {
+  const bool rests = std::isfinite(sgd.rate + sgd.momentum);
   parallel_slots(slots, 2, [&](const Slot& slot, Range range) {
-    for_vectors(range, [slot, sgd](Index i, auto lanes) {
-      const Vector weight = load(slot.weight + i, lanes), grad = load(slot.grad + i, lanes);
-      if (!slot.state[0]) return store(slot.weight + i, sgd_step(weight, grad, sgd.rate), lanes);
-      Vector velocity = load(slot.state[0] + i, lanes);
-      store(slot.weight + i,
-            momentum_step(weight, grad, velocity, sgd.rate, sgd.momentum, sgd.nesterov), lanes);
-      store(slot.state[0] + i, velocity, lanes);
+    float* velocities = slot.state[0];
+    const auto update = [=](Index i, auto lanes, Vector weight, Vector grad) {
+      if (!velocities) return sgd_step(weight, grad, sgd.rate);
+      Vector velocity = load(velocities + i, lanes);
+      weight = momentum_step(weight, grad, velocity, sgd.rate, sgd.momentum, sgd.nesterov);
+      store(velocities + i, velocity, lanes);
+      return weight;
+    };
+    update_weight(slot, range, update, [=](Range stretch) {
+      return rests && (!velocities || all_zero(velocities, stretch));
     });
   });
 }

@@ -96,6 +96,10 @@ class PackedPanels {
       // A whole vector is quicker to load than a part, and may run on into the next rows.
       const Index after = (rows.size() - row - 1) * columns_;
       const bool roomy = source.row_step == columns_ && after >= kLanes;
+      // The processor does not foresee short rows that lie far apart.
+      if (source.row_step > columns_) {
+        for (Index j = 0; j < columns_; j += kCacheLine) prefetch(from, 8 * source.row_step + j);
+      }
       for_vectors({0, columns_}, [=](std::size_t j, auto lanes) {
         const Vector part = roomy ? keep_lanes(load(from + j), lanes) : load(from + j, lanes);
         store(to + j / kPanelWidth * panel_step + j % kPanelWidth, part);

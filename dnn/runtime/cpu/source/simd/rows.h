@@ -47,6 +47,18 @@ __attribute__((flatten)) DNN_INLINE float row_sum(Index size, const Term term) {
   return across_lanes(total, Plus());
 }
 
+// Ignores a NaN, unless it comes first.
+DNN_INLINE float largest_in(const float* x, Index size) {
+  if (size < kLanes) return *std::max_element(x, x + size);
+  Vector even = broadcast(x[0]), odd = Larger()(even, load(x + size - kLanes));
+  Index j = 0;
+  for (; j + 2 * kLanes <= size; j += 2 * kLanes) {
+    even = Larger()(even, load(x + j)), odd = Larger()(odd, load(x + j + kLanes));
+  }
+  if (j + kLanes <= size) even = Larger()(even, load(x + j));
+  return across_lanes(Larger()(even, odd), Larger());
+}
+
 struct RowScale {
   float mean, inverse_deviation;
 
@@ -146,15 +158,12 @@ DNN_INLINE void scale_row(float* row, Index size, float factor) {
 }
 
 void softmax(Table table, const float* logits, float* probabilities) {
-  const Index size = table.channels, whole = size / kLanes * kLanes;
+  const Index size = table.channels;
   parallel_ranges(table.rows, 1, 6.0 * table.size(), [&](Range rows) {
     for (Index row = rows.begin; row < rows.end; ++row) {
       const float* x = logits + row * size;
       float* y = probabilities + row * size;
-      Vector peaks = broadcast(x[0]);
-      for (Index j = 0; j < whole; j += kLanes) peaks = Larger()(peaks, load(x + j));
-      const float peak = std::accumulate(x + whole, x + size, across_lanes(peaks, Larger()),
-                                         [](float a, float b) { return Larger()(a, b); });
+      const float peak = largest_in(x, size);
       const float total = row_sum(size, [=](Index j, auto lanes) {
         const Vector term = exp_of_negative(load(x + j, lanes) - peak);
         stream(y + j, term, lanes);
