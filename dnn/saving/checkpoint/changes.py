@@ -87,6 +87,8 @@ def assign(layer: Layer, values: Mapping[str, Any]) -> None:
         if not _is_settable(layer, name):
             raise DNNValueError(f"`{name}` of {layer.label} cannot be assigned from a file.")
         with overriding(constructing=True):  # Loading is no late change to warn of.
+            if isinstance(vars(layer).get(name), Param):
+                setattr(layer, name, None)  # Plain values cannot take a weight's place directly.
             setattr(layer, name, value)
         layer._assigned |= {name}
 
