@@ -21,7 +21,7 @@ class _Roles(dict[type, int]):
         return role
 
 
-_roles = functools.cache(_Roles)
+_roles: Callable[[Any], _Roles] = functools.cache(_Roles)
 
 
 def members(owner: Any, kind: type[_T] | tuple[type[_T], ...]) -> list[_T]:

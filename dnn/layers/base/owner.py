@@ -217,7 +217,7 @@ class WeightOwner(LayerNode):
     def _find_holdings(self) -> "_Holdings":
         weights, sublayers = dict.fromkeys(self._added_weights), []
         for part in members(self, (Param, WeightOwner)):
-            if isinstance(part, Tensor):
+            if isinstance(part, Param):
                 weights[part] = None
             else:
                 sublayers.append(part)
