@@ -117,3 +117,10 @@ def test_few_filters_with_an_addend():
     x, kernel, bias, addend = normal((2, 7, 5, 16), (3, 3, 16, 1), 1, (2, 7, 5, 1))
     y = cpu.packed_conv2d(kernels.pack(kernel), bias, "elu", *SAME, addend, x)
     assert_close(y, reference.activate(reference.conv2d(x, kernel, *SAME) + bias + addend, "elu"))
+
+
+@pytest.mark.parametrize("channels", [4, 16, 21])
+@pytest.mark.parametrize("window", [(3, 3), (1, 3), (2, 3), (3, 1)], ids=str)
+@pytest.mark.parametrize("width", [1, 8, 23])
+def test_depthwise_windows_that_overlap(channels, window, width):
+    check_depthwise(run, (2, 15, width, channels), window, 1, SAME, "relu")

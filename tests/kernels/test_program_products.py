@@ -57,7 +57,7 @@ def test_a_packed_kernel():
         multiply(x, packed, columns=200)
 
 
-@pytest.mark.parametrize("sizes", [(131, 64, 300), (192, 257, 256), (149, 1100, 270)], ids=str)
+@pytest.mark.parametrize("sizes", [(128, 64, 300), (192, 257, 400), (320, 1100, 470)], ids=str)
 def test_a_wide_transposed_matrix(sizes):
     rows, depth, columns = sizes
     x, dz = normal((depth, rows), (depth, columns))

@@ -57,10 +57,45 @@ DNN_INLINE void for_taps(Terms terms, Index channels, const Body& body) {
   }
 }
 
+// Whether the pixels are neighbours and each run is three taps. Then their windows overlap, and a
+// vector of the source can serve three of them.
+DNN_INLINE bool windows_overlap(Terms terms, const float* const* a, Index channels) {
+  bool overlap = channels >= kLanes;
+  DNN_UNROLL for (int r = 1; r < kPixels; ++r) overlap &= a[r] - a[r - 1] == channels;
+  for (Index i = 0; i < terms.count; ++i) overlap &= terms.runs[i].length == 3 * channels;
+  return overlap;
+}
+
+// Calls body(x, pixel, tap) for each use of each vector in one run of overlapping windows.
+template <class Body>
+DNN_INLINE void for_overlapping_taps(const float* first, Index channels, const Body& body) {
+  DNN_UNROLL for (int i = 0; i < kPixels + 2; ++i, first += channels) {
+    const Vector x = load(first);
+    DNN_UNROLL for (int tap = 0; tap < 3; ++tap) {
+      if (i - tap >= 0 && i - tap < kPixels) body(x, i - tap, tap);
+    }
+  }
+}
+
 void apply_depthwise(const Stencil& stencil, Index batch, const float* source, const float* weights,
                      Finish finish, float* target) {
   const Index channels = stencil.target().channels;
   const auto body = [=](Terms terms, const auto& a, const auto& c, int) {
+    if (windows_overlap(terms, a, channels)) {
+      return for_whole_vectors(channels, [&](Index j) {
+        Vector sums[kPixels];
+        const Vector bias = finish.bias ? load(finish.bias + j) : Vector{};
+        DNN_UNROLL for (int r = 0; r < kPixels; ++r) sums[r] = bias;
+        for (const Run* run = terms.runs; run != terms.runs + terms.count; ++run) {
+          const float* row = weights + run->b + j;
+          const Vector taps[] = {load(row), load(row + channels), load(row + 2 * channels)};
+          for_overlapping_taps(a[0] + (run->a + j), channels,
+                               [&](Vector x, int r, int tap) { sums[r] += x * taps[tap]; });
+        }
+        activate_all(sums, finish.activation);
+        DNN_UNROLL for (int r = 0; r < kPixels; ++r) store(c[r] + j, sums[r]);
+      });
+    }
     for_overlapping_vectors(channels, [&](Index j, auto lanes) {
       Vector sums[kPixels];
       const Vector bias = finish.bias ? load(finish.bias + j, lanes) : Vector{};
@@ -95,6 +130,19 @@ void depthwise_kernel_gradient(const ConvShape& s, const float* x, const float* 
     float* copy = copies.data() + task * 2 * half;
     std::fill_n(copy, 2 * half, 0.0f);
     const auto body = [=](Terms terms, const auto& a, const auto& c, int count) {
+      if (count == kPixels && windows_overlap(terms, a, channels)) {
+        return for_whole_vectors(channels, [&](Index j) {
+          Vector slopes[kPixels];
+          DNN_UNROLL for (int r = 0; r < kPixels; ++r) slopes[r] = load(c[r] + j);
+          for (const Run* run = terms.runs; run != terms.runs + terms.count; ++run) {
+            Vector sums[3] = {};
+            for_overlapping_taps(a[0] + (run->a + j), channels,
+                                 [&](Vector x, int r, int tap) { sums[tap] += x * slopes[r]; });
+            float* row = copy + (j == last ? half : 0) + run->b + j;
+            DNN_UNROLL for (int tap = 0; tap < 3; ++tap) add_to(row + tap * channels, sums[tap]);
+          }
+        });
+      }
       for_overlapping_vectors(channels, [&](Index j, auto lanes) {
         Vector slopes[kPixels];
         DNN_UNROLL for (int r = 0; r < kPixels; ++r) slopes[r] = load(c[r] + j, lanes);

@@ -22,11 +22,13 @@ struct Matmul {
 
 Index depth_passes(Index depth) { return std::max<Index>(1, divide_up(depth, kDepthBlock)); }
 
-// A tile takes a cache line for each step through a transposed matrix, and those lines compete for
-// a few sets of the cache. Where several panels read them, it pays to gather each tile's rows.
+// A tile takes a cache line for each step through a transposed matrix, and at some strides those
+// compete for a few sets of the cache. If several panels read them, it pays to gather the rows.
 bool gathers_rows(const Matmul& m, Range rows, Range columns) {
-  return m.a.row_step == 1 && m.a.column_step >= 8 * kCacheLine && m.depth >= 64 &&
-         rows.size() >= kTileRows && columns.size() >= 4 * kPanelWidth;
+  const Index step = m.a.column_step;
+  const bool competes = step >= 8 * kCacheLine && step % (4 * kCacheLine) == 0 && m.depth >= 64;
+  return competes && m.a.row_step == 1 && rows.size() >= kTileRows &&
+         columns.size() >= 6 * kPanelWidth;
 }
 
 // Multiplies rows of a transposed `a` by way of a copy. The product's a_step is kTileRows.
