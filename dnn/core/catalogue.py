@@ -23,11 +23,13 @@ MODULES = tuple(f"dnn.{name}" for name in (*_CLASSES, *_ALL, *_OPERATIONS))
 # its key, in a module that does not exist, so that it may move. Its arguments may not change.
 _INTERNAL = "dnn.internal"
 _HELPERS = {
+    "causal_conv": ("dnn.ops.nn.convolution", "causal_conv"),
     "choose": ("dnn.ops.control", "choose"),
     "count_elements": ("dnn.ops.conversion", "count_elements"),
     "mask_of": ("dnn.graph.symbolic_masks", "mask_of"),
     "sparse_product": ("dnn.ops.sparse", "_product"),
     "sparse_to_dense": ("dnn.ops.sparse", "_to_dense"),
+    "standardize": ("dnn.ops.nn.batch_norm", "standardize"),
     # What older Keras files are converted to.
     "keras2_bilinear": ("dnn.saving.keras.legacy", "keras2_bilinear"),
     "keras2_hard_sigmoid": ("dnn.saving.keras.legacy", "keras2_hard_sigmoid"),
