@@ -99,7 +99,7 @@ class Persistent(Trainer):
                 or sample batches. By default they are those that it declares or was first given.
             kwargs: `opset_version`, which is 20 by default.
         """
-        from dnn.export.onnx import export
+        from dnn.exporting.onnx import export
 
         arguments.choice("export", "format", format, ("onnx",))
         files.once(filepath, lambda: export(self, filepath, verbose, input_signature, **kwargs))

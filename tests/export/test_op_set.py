@@ -6,7 +6,7 @@ import pkgutil
 import pytest
 
 import dnn
-from dnn.export.onnx.rules import BY_FORMULA, RULES
+from dnn.exporting.onnx.rules import BY_FORMULA, RULES
 from dnn.ir.op import OPS
 from dnn.ops.primitive import Fused
 from tests.export.runtime import Exported

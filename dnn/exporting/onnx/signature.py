@@ -7,7 +7,7 @@ from typing import Any
 from dnn import xumo
 from dnn.core import arguments, tree
 from dnn.core.errors import DNNValueError
-from dnn.export.onnx.values import Size, placeholder
+from dnn.exporting.onnx.values import Size, placeholder
 from dnn.graph.operand import Operand
 from dnn.graph.symbolic import Spec, SymbolicTensor
 from dnn.graph.tensor import wrap

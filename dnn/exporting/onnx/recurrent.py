@@ -8,9 +8,9 @@ import numpy as np
 from dnn import activations, ops
 from dnn.core import tree
 from dnn.core.members import overrides
-from dnn.export.onnx import shapes
-from dnn.export.onnx.values import Node, Refusal, placeholder, running
-from dnn.export.onnx.writing import Body
+from dnn.exporting.onnx import shapes
+from dnn.exporting.onnx.values import Node, Refusal, placeholder, running
+from dnn.exporting.onnx.writing import Body
 from dnn.graph.context import context
 from dnn.graph.tensor import Tensor, wrap
 from dnn.layers import RNN, GRUCell, LSTMCell, SimpleRNNCell

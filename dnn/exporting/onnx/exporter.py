@@ -11,10 +11,10 @@ import numpy as np
 from dnn.core import journal, revision, seeds, tree
 from dnn.core.errors import DNNShapeError
 from dnn.core.members import is_dnns
-from dnn.export.onnx import recurrent, windows  # noqa: F401 (It adds rules.)
-from dnn.export.onnx.operations import OPERATIONS
-from dnn.export.onnx.recording import Recording, changes_a_weight
-from dnn.export.onnx.values import (
+from dnn.exporting.onnx import recurrent, windows  # noqa: F401 (It adds rules.)
+from dnn.exporting.onnx.operations import OPERATIONS
+from dnn.exporting.onnx.recording import Recording, changes_a_weight
+from dnn.exporting.onnx.values import (
     SAMPLES,
     Refusal,
     Size,

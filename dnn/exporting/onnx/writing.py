@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from dnn.core import names
-from dnn.export.onnx.values import Node, Refusal, Size, Value
+from dnn.exporting.onnx.values import Node, Refusal, Size, Value
 
 # One message can hold 2 GiB, and the nodes need a little of that.
 _MOST_BYTES = 2**31 - 2**24

@@ -7,10 +7,10 @@ from typing import Any
 from dnn import xumo
 from dnn.core import arguments, extras, files, tree
 from dnn.core.errors import DNNValueError
-from dnn.export.onnx import signature
-from dnn.export.onnx.exporter import Exporter, UnfitSizesError
-from dnn.export.onnx.values import Refusal
-from dnn.export.onnx.writing import Writer
+from dnn.exporting.onnx import signature
+from dnn.exporting.onnx.exporter import Exporter, UnfitSizesError
+from dnn.exporting.onnx.values import Refusal
+from dnn.exporting.onnx.writing import Writer
 from dnn.graph import Tensor
 from dnn.layers.base.placement import device_of
 

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
-from dnn.export.onnx.rules import translate
-from dnn.export.onnx.values import Refusal, is_traced, running
+from dnn.exporting.onnx.rules import translate
+from dnn.exporting.onnx.values import Refusal, is_traced, running
 from dnn.graph.context import context
 from dnn.graph.link import next_serial
 from dnn.graph.tape import Tape

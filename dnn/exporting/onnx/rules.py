@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 
 from dnn import ops
-from dnn.export.onnx import formulas, indexing, shapes
-from dnn.export.onnx.formulas import elementwise
-from dnn.export.onnx.values import emit, lacking, samples
+from dnn.exporting.onnx import formulas, indexing, shapes
+from dnn.exporting.onnx.formulas import elementwise
+from dnn.exporting.onnx.values import emit, lacking, samples
 from dnn.ir.keys import decode
 from dnn.ir.op import Op
 

@@ -14,9 +14,9 @@ import numpy as np
 from dnn import ops
 from dnn.core import arguments
 from dnn.core.dtypes import EPSILON, as_dtype
-from dnn.export.onnx import formulas, indexing, shapes
-from dnn.export.onnx.formulas import elementwise
-from dnn.export.onnx.values import Size, emit, is_traced
+from dnn.exporting.onnx import formulas, indexing, shapes
+from dnn.exporting.onnx.formulas import elementwise
+from dnn.exporting.onnx.values import Size, emit, is_traced
 from dnn.graph.context import context
 from dnn.graph.tensor import Tensor
 from dnn.ops.axes import many_axes

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from dnn import ops
-from dnn.export.onnx import indexing, shapes
-from dnn.export.onnx.operations import instead_of
-from dnn.export.onnx.rules import RULES
-from dnn.export.onnx.values import emit, integers, is_traced, refuse_open_axis
+from dnn.exporting.onnx import indexing, shapes
+from dnn.exporting.onnx.operations import instead_of
+from dnn.exporting.onnx.rules import RULES
+from dnn.exporting.onnx.values import emit, integers, is_traced, refuse_open_axis
 from dnn.graph.tensor import wrap
 from dnn.ops import image
 from dnn.ops.conversion import to_tensor

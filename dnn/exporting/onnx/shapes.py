@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from dnn.core.errors import DNNShapeError
-from dnn.export.onnx.values import FUNCTIONS, Size, Value, emit, integers, is_traced, samples
+from dnn.exporting.onnx.values import FUNCTIONS, Size, Value, emit, integers, is_traced, samples
 
 _F = TypeVar("_F", bound=Callable[..., Any])
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from dnn.core.errors import DNNShapeError
-from dnn.export.onnx.shapes import (
+from dnn.exporting.onnx.shapes import (
     asarray,
     broadcast_shapes,
     provided,
@@ -17,7 +17,7 @@ from dnn.export.onnx.shapes import (
     transpose,
     transposition,
 )
-from dnn.export.onnx.values import FUNCTIONS, Value, emit, integers, is_traced, lacking
+from dnn.exporting.onnx.values import FUNCTIONS, Value, emit, integers, is_traced, lacking
 
 
 def elementwise(kind: str, *xs: Any, dtype: Any = None, **attributes: Any) -> Any:

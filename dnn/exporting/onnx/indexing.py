@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from dnn.core.errors import DNNIndexError
-from dnn.export.onnx.formulas import where
-from dnn.export.onnx.shapes import (
+from dnn.exporting.onnx.formulas import where
+from dnn.exporting.onnx.shapes import (
     arange,
     asarray,
     broadcast_shapes,
@@ -20,7 +20,7 @@ from dnn.export.onnx.shapes import (
     stack,
     transpose,
 )
-from dnn.export.onnx.values import (
+from dnn.exporting.onnx.values import (
     FUNCTIONS,
     Node,
     Refusal,
