@@ -1,15 +1,8 @@
-// Bindings for the dense layer and the convolutions.
+// Bindings for the convolutions, and for packing weights.
 #include "bindings.h"
 
 namespace dnn {
 namespace {
-
-DenseShape dense_shape(const Array& x, const Array& kernel) {
-  x.expect_rank(2);
-  kernel.expect_rank(2);
-  kernel.expect_shape({x[1], kernel[1]});
-  return {x[0], x[1], kernel[1]};
-}
 
 ConvShape conv_shape(const Array& x, const Array& kernel, PyObject* strides, PyObject* pads,
                      PyObject* dilation) {
@@ -62,19 +55,6 @@ PyObject* affine_backward(Kernel run, const Geometry& geometry, const Shape& out
   }
   if (dy.size() > 0) compute(2 * affine_work(kernel, dy.size()), run, geometry, operands);
   return tuple_of(dx, dkernel, dbias);
-}
-
-PyObject* dense(Arguments args) {
-  const Array x(args[0], "x"), kernel(args[1], "kernel");
-  const DenseShape s = dense_shape(x, kernel);
-  return affine(kernels().dense, s, {s.batch, s.units}, x, kernel, args[2], args[3]);
-}
-
-PyObject* dense_backward(Arguments args) {
-  const Array x(args[0], "x"), kernel(args[1], "kernel");
-  const DenseShape s = dense_shape(x, kernel);
-  return affine_backward(kernels().dense_backward, s, {s.batch, s.units}, x, kernel, args + 2,
-                         args + 4, args[8]);
 }
 
 PyObject* conv2d(Arguments args) {
@@ -135,13 +115,6 @@ PyObject* conv2d_transpose(Arguments args) {
   return affine(kernels().conv2d_transpose, s, input_shape(s), x, kernel, args[2], args[7]);
 }
 
-PyObject* conv2d_transpose_backward(Arguments args) {
-  const Array x(args[0], "x"), kernel(args[1], "kernel");
-  const ConvShape s = transposed_shape(x, kernel, args + 4);
-  return affine_backward(kernels().conv2d_transpose_backward, s, input_shape(s), x, kernel,
-                         args + 2, args + 8);
-}
-
 // The shape of a packed kernel: the panels, the kernel's leading axes, and a panel's width.
 Shape packed_shape(const Shape& kernel) {
   const PackedShape packed = kernels().packed_shape(kernel[kernel.rank() - 1]);
@@ -190,17 +163,6 @@ struct PackedArguments {
   }
 };
 
-PyObject* packed_dense(Arguments args) {
-  const PackedArguments a(args, args + 3);
-  if (a.x.rank() == 0) a.x.expect_rank(2);
-  Index sizes[Shape::kMaxRank];
-  const int last = a.x.rank() - 1;
-  for (int axis = 0; axis < last; ++axis) sizes[axis] = a.x[axis];
-  sizes[last] = a.bias[0];
-  const DenseShape s{Shape(sizes, last).size(), a.x[last], a.bias[0]};
-  return a.run(kernels().dense, s, {s.inputs, s.units}, {sizes, last + 1});
-}
-
 PyObject* packed_conv2d(Arguments args) {
   const PackedArguments a(args, args + 6);
   a.x.expect_rank(4);
@@ -224,16 +186,12 @@ PyObject* packed_conv2d_transpose(Arguments args) {
 
 std::vector<Binding> product_bindings() {
   return {
-      {"dense", 4, dense},
-      {"dense_backward", 9, dense_backward},
       {"conv2d", 7, conv2d},
       {"conv2d_backward", 12, conv2d_backward},
       {"conv2d_transpose", 8, conv2d_transpose},
-      {"conv2d_transpose_backward", 12, conv2d_transpose_backward},
       {"depthwise_conv2d", 7, depthwise_conv2d},
       {"depthwise_conv2d_backward", 11, depthwise_conv2d_backward},
       {"pack", 1, pack},
-      {"packed_dense", 5, packed_dense},
       {"packed_conv2d", 8, packed_conv2d},
       {"packed_conv2d_transpose", 9, packed_conv2d_transpose},
   };

@@ -33,10 +33,6 @@ struct Sliding {
   Index taps() const { return rows.taps * columns.taps; }
 };
 
-struct DenseShape {
-  Index batch, inputs, units;
-};
-
 // A batch of products, (rows, depth) by (depth, columns). The steps are in floats, and may be any.
 struct MatmulShape {
   struct BatchAxis {
@@ -80,7 +76,7 @@ struct AffineBackward {
   const float *x, *kernel, *y, *dy;
   Activation activation;
   float *dx, *dkernel, *dbias;
-  const float* earlier = nullptr;  // added to dx, by dense_backward and conv2d_backward
+  const float* earlier = nullptr;  // added to dx, by conv2d_backward
 };
 
 // An array seen as rows of channels.
@@ -177,12 +173,9 @@ struct Sgd {
 struct Kernels {
   PackedShape (*packed_shape)(Index columns);
   void (*pack)(Table, const float* kernel, float* packed);
-  void (*dense)(const DenseShape&, const Affine&);
-  void (*dense_backward)(const DenseShape&, const AffineBackward&);
   void (*conv2d)(const ConvShape&, const Affine&);
   void (*conv2d_backward)(const ConvShape&, const AffineBackward&);
   void (*conv2d_transpose)(const ConvShape&, const Affine&);
-  void (*conv2d_transpose_backward)(const ConvShape&, const AffineBackward&);
   void (*depthwise_conv2d)(const ConvShape&, const Affine&);
   void (*depthwise_conv2d_backward)(const ConvShape&, const AffineBackward&);
   void (*max_pool2d)(const Sliding&, const float* x, float* y);

@@ -49,12 +49,9 @@ namespace {
 const Kernels table = {
     packed_shape,
     pack,
-    dense,
-    dense_backward,
     conv2d,
     conv2d_backward,
     conv2d_transpose,
-    conv2d_transpose_backward,
     depthwise_conv2d,
     depthwise_conv2d_backward,
     max_pool2d,

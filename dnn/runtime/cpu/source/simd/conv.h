@@ -166,9 +166,3 @@ void conv2d_backward(const ConvShape& s, const AffineBackward& p) {
 
 // `s` is the convolution that leads from the output back to `x`.
 void conv2d_transpose(const ConvShape& s, const Affine& p) { adjoint(s, p, nullptr, nullptr); }
-
-void conv2d_transpose_backward(const ConvShape& s, const AffineBackward& p) {
-  const PreActivationGradient dz({s.batch * s.input_pixels(), s.channels}, p);
-  if (p.dx) conv2d(s, {dz.data(), p.kernel, nullptr, {}, p.dx});
-  if (p.dkernel) adjoint(s, {p.x, p.kernel, nullptr, {}, nullptr}, dz.data(), p.dkernel);
-}
