@@ -64,7 +64,7 @@ def grad(
 class _BackwardPass(Tracked):
     """Owns the traces of the backward passes. The steps on a tape determine the whole of one."""
 
-    _follows_links = True
+    _follows_links = _serves_any_weights = True
 
     def run(
         self, seeds: _Seeds, wanted: Any, retained: Any, create_graph: bool, free: bool
@@ -92,13 +92,20 @@ def gradients(
 
     A seed is an output and the gradient with respect to it, or None for ones.
     """
-    tape = context.tape()
-    if tape is not None and tape.time != journal.clock.now:
-        tape.refresh()
     arguments = seeds, wanted, retained, create_graph, free
-    if tape is not None and tape.regular and seeds and seeds[0][0]._tape is tape:
+    if seeds and follows_from_record(seeds[0][0]):
         return skip(_BACKWARD_PASS, _BackwardPass.run, *arguments)
     return _BACKWARD_PASS.run(*arguments)
+
+
+def follows_from_record(output: Tensor) -> bool:
+    """Tell whether the steps on the open tape determine the backward pass from `output`."""
+    tape = context.tape()
+    if tape is None or output._tape is not tape:
+        return False
+    if tape.time != journal.clock.now:
+        tape.refresh()
+    return bool(tape.regular)
 
 
 def accumulate_into_leaves(

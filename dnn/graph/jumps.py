@@ -80,8 +80,9 @@ class Trace:
         self.known: dict[Tensor, int] = {}
         self.slots = tape.slots.copy()
         self.pure = True
-        # The backward pass reaches tensors through the record, whichever those are this time.
-        self._by_identity = not getattr(owner, "_follows_links", False)
+        # A backward pass reaches tensors through the record, whichever those are this time.
+        self._follows_links = getattr(owner, "_follows_links", False)
+        self._by_identity = not getattr(owner, "_serves_any_weights", False)
         self._arguments = set(map(id, given))
         if self._by_identity:  # An optimizer has state for one particular weight.
             self.known = {x: tape.slots[id(x)] for x in given if x._is_weight}
@@ -113,7 +114,8 @@ class Trace:
             self.feeds.setdefault(position, x._array.copy)
 
     def reread(self, x: Tensor, slot: int) -> None:
-        if self._by_identity and id(x) in self.slots and id(x) not in self._arguments:
+        by_identity = self._by_identity and (x._is_weight or not self._follows_links)
+        if by_identity and id(x) in self.slots and id(x) not in self._arguments:
             self.known.setdefault(x, self.slots[id(x)])
             self.pure = self.pure and not x._shares_memory
 

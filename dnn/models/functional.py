@@ -6,6 +6,7 @@ from typing import Any
 
 from dnn.core import tree
 from dnn.core.errors import DNNTypeError, DNNValueError, warn
+from dnn.core.revision import Tracked
 from dnn.graph import SymbolicTensor, Tensor
 from dnn.graph.symbolic import Spec, SymbolicLink, walk
 from dnn.graph.symbolic_masks import mask_of
@@ -14,7 +15,7 @@ from dnn.layers.base.masks import masks_of
 from dnn.models.schedule import Call, Schedule, Slot
 
 
-class Graph:
+class Graph(Tracked):
     """Replays the calls that lead from `inputs` to `outputs`.
 
     Attributes:

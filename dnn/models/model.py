@@ -1,12 +1,13 @@
 """`Model`: a layer that can be trained, made from a graph of layers or by subclassing."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, Self, cast
 
 from dnn.core import absent, arguments, names, serialization, tree
 from dnn.core.errors import DNNTypeError, DNNValueError
 from dnn.core.members import is_dnns, overrides
-from dnn.graph import SymbolicTensor
+from dnn.graph import SymbolicTensor, Tensor
+from dnn.graph.skipping import skip
 from dnn.layers import Layer
 from dnn.layers.base.building import shapes_of
 from dnn.layers.base.layer import NotWiredError
@@ -48,7 +49,13 @@ class Model(Inspectable):
             raise DNNTypeError(
                 f"{self.label} must be made as `Model(inputs, outputs)`, or define `call`."
             )
-        return self._graph.run(self._inputs.accept(given_masks(inputs, mask)))
+        return self._through(self._graph, self._inputs.accept(given_masks(inputs, mask)))
+
+    def _through(self, layers: Any, inputs: Sequence[Any]) -> Any:
+        """Return `layers.run(inputs)`. A subclass is never skipped whole, but this part may be."""
+        if self._is_dnns or any(type(x) is not Tensor or x.mask is not None for x in inputs):
+            return layers.run(inputs)
+        return skip(layers, type(layers).run, inputs)
 
     @property
     def layers(self) -> list[Layer]:

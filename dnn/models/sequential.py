@@ -1,6 +1,6 @@
 """`Sequential`: a list of layers, each fed by the one before."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from typing import Any, Self
 
@@ -8,6 +8,7 @@ from dnn import xumo
 from dnn.core import allowance, arguments, foreign, names, revision, tree
 from dnn.core.errors import DNNTypeError, DNNValueError
 from dnn.core.members import overrides
+from dnn.core.revision import Tracked
 from dnn.graph import SymbolicTensor
 from dnn.graph.symbolic import Spec
 from dnn.layers import InputLayer, Layer
@@ -18,6 +19,17 @@ from dnn.models import wiring
 from dnn.models.functional import Graph
 from dnn.models.inputs import DeclaredInputs
 from dnn.models.model import Model, given_masks
+
+
+class _Chain(Tracked):
+    def __init__(self, layers: list[Layer]) -> None:
+        self.layers = layers
+
+    def run(self, inputs: Sequence[Any]) -> Any:
+        (x,) = inputs
+        for layer in self.layers:
+            x = layer(x)
+        return x
 
 
 class Sequential(Model):
@@ -33,6 +45,7 @@ class Sequential(Model):
             raise DNNTypeError(f"Sequential expects a list of layers, but got {layers!r}.")
         super().__init__(trainable=trainable, name=name, autocast=False)
         self._stack: list[Layer] = []
+        self._chain = _Chain(self._stack)
         # The symbolic input, then each layer's output; empty until the input's shape is known.
         self._wires: list[Any] = []
         self._extend(list(layers or ()))
@@ -88,12 +101,9 @@ class Sequential(Model):
         if not self._stack:
             raise DNNValueError(f"{self.label} has no layers. Add some first.")
         x = given_masks(inputs, mask)
-        if self._inputs is not None:
-            (x,) = self._inputs.accept(x)
+        accepted = [x] if self._inputs is None else self._inputs.accept(x)
         try:
-            for layer in self._stack:
-                x = layer(x)
-            return x
+            return self._through(self._chain, accepted)
         except Exception:
             if not self._wires and not all(layer.built for layer in self._stack):
                 self.built = False  # The first input did not fit, so the next one may wire it.
@@ -153,7 +163,7 @@ class Sequential(Model):
             if self._wires:
                 outdated = self._wires[position + 1 :]
                 self._wires[position + 1 :] = self._wire(self._wires[position], layers, outdated)
-        self._stack, self._graph = stack, None
+        self._stack, self._chain, self._graph = stack, _Chain(stack), None
         if not self.trainable:
             for layer in layers:
                 layer.trainable = False

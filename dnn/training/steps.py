@@ -12,14 +12,30 @@ from dnn.core.errors import DNNTypeError, DNNValueError, NonFiniteError, warn
 from dnn.core.members import members
 from dnn.core.revision import Tracked
 from dnn.data.arrays import unpack_x_y_sample_weight
-from dnn.graph import Tensor, checks
+from dnn.graph import Param, Tensor, checks
 from dnn.graph.context import Guard, context
-from dnn.graph.gradients import gradients
+from dnn.graph.gradients import follows_from_record, gradients
 from dnn.graph.skipping import skip
 from dnn.metrics import Metric
 from dnn.training.compiled import count_batch
 
 _IN_COMPUTE_LOSS = Guard("`compute_loss`")
+
+
+class _Learner(Tracked):
+    """Takes a step from its loss on, which can be skipped even if the model is a user's own."""
+
+    _follows_links = True
+
+    def __init__(self, optimizer: Any) -> None:
+        self.optimizer = optimizer
+
+    def learn(self, loss: Tensor, weights: list[Param]) -> None:
+        checks.reject(~ops.isfinite(loss), loss, _loss_not_finite)
+        grads: Iterable[Any] = gradients([(loss, None)], weights, free=True)
+        if not self.optimizer._has_own_apply:
+            grads = iter(grads)  # A plan returns what is alive, and an iterator lets go.
+        self.optimizer.apply(grads, weights)
 
 
 class Census(Tracked):
@@ -29,6 +45,7 @@ class Census(Tracked):
         self.revision = revision.current
         self.model = weakref.ref(model)
         self.compiled, self.optimizer = model._compiled, model.optimizer
+        self.learner = _Learner(self.optimizer)
         self.sublayers = model._family()[1:]
         self.trainable = model.trainable_weights
         self.regularized = [weight for weight in self.trainable if weight.regularizer is not None]
@@ -92,7 +109,8 @@ def _test(census: Census, data: Any) -> Logs:
 def _train(census: Census, data: Any) -> Logs:
     model: Any = census.model()
     loss, logs = forward(model, data, training=True)
-    weights = model._take_census().trainable
+    census = model._take_census()
+    weights = census.trainable
     if not weights and not any(weight._created_trainable for weight in model.weights):
         warn(f"{model.label} has no weights to learn, so training only measures its loss.")
         return logs
@@ -104,12 +122,10 @@ def _train(census: Census, data: Any) -> Logs:
             + " The model's own `trainable` is False, too."
             * (not model.trainable)
         )
-    checks.reject(~ops.isfinite(loss), loss, _loss_not_finite)
-    grads: Iterable[Any] = gradients([(loss, None)], weights, free=True)
-    del loss  # Or the plan would have to return it.
-    if not model.optimizer._has_own_apply:
-        grads = iter(grads)  # Likewise: an iterator lets go of them once it has been read.
-    model.optimizer.apply(grads, weights)
+    if follows_from_record(loss):
+        skip(census.learner, _Learner.learn, loss, weights)
+    else:
+        census.learner.learn(loss, weights)
     return logs
 
 

@@ -134,3 +134,49 @@ def test_training_with_changes_between_steps(seed, capsys):
         assert_allclose(actual, wanted, rtol=5e-3, atol=5e-4)
     lines = [np.array(text.split(), float) for text in (capsys.readouterr().out, printed)]
     assert_allclose(*lines, atol=0.011)
+
+
+class Router(dnn.Model):
+    """Takes one of three layers of one shape, so that all its steps have the same record."""
+
+    def __init__(self, outsider):
+        super().__init__()
+        self.experts, self.head = [layers.Dense(4), layers.Dense(4)], layers.Dense(1)
+        self.choices = (lambda x: outsider(x), *self.experts)
+        self.turns = iter([0, 0, 0, 1, 1, 1, 2, 2, 2, 0, 1, 2] * 2)
+
+    def build(self, input_shape):
+        for layer in (*self.experts, self.head):
+            layer.build(input_shape)
+
+    def call(self, x):
+        return self.head(self.choices[next(self.turns)](x))
+
+
+@pytest.mark.filterwarnings("ignore:The loss does not depend")
+def test_a_step_trains_the_weights_that_it_has_read_and_not_others_of_their_shape():
+    def trained(mode):
+        dnn.utils.set_random_seed(0)
+        outsider = layers.Dense(4)
+        model = Router(outsider)
+        model.compile(optimizers.SGD(0.05), "mse")
+        with mode:
+            model.fit(np.ones((20, 4)), np.ones((20, 1)), batch_size=1, verbose=0)
+        return model.get_weights() + outsider.get_weights()
+
+    for actual, wanted in zip(
+        trained(contextlib.nullcontext()), trained(dnn.debug_nans()), strict=True
+    ):
+        assert_allclose(actual, wanted, rtol=1e-4, atol=1e-6)
+
+
+@pytest.mark.parametrize("functional", [False, True])
+def test_a_model_with_its_own_step_follows_changes_to_its_layers(functional):
+    class OwnGraph(dnn.Model):
+        train_step = OwnStep.train_step
+
+    source, scale = dnn.Input((2,)), layers.Rescaling(2.0)
+    model = OwnGraph(source, scale(source)) if functional else OwnStep([source, scale])
+    for factor in (2.0, 2.0, 2.0, 3.0, 3.0, 3.0):
+        scale.scale = factor
+        assert_allclose(model(np.ones((1, 2), "float32")), [[factor, factor]])

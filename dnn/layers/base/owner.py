@@ -14,6 +14,7 @@ from dnn.core.members import Default, members
 from dnn.core.names import Name
 from dnn.graph import LayerNode, Param, SymbolicTensor, Tensor, TensorLike
 from dnn.graph.context import Guard, context, overriding
+from dnn.graph.skipping import can_skip
 
 
 class WeightOwner(LayerNode):
@@ -201,8 +202,8 @@ class WeightOwner(LayerNode):
 
     def _holdings(self) -> "_Holdings":
         """A user's own step asks for the weights each time, so a built-in layer remembers them."""
+        watched = self._watched and can_skip(self)
         memo = self._memo
-        watched = memo is not None and memo.built_in and memo.is_current(self)
         if watched and memo.holdings is not None:
             return memo.holdings  # type: ignore[no-any-return]
         found = self._find_holdings()

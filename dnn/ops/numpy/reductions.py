@@ -1,5 +1,6 @@
 """Sums, means, spreads and extremes along axes."""
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -165,11 +166,12 @@ def _positions(x: ArrayType, axis: int | None, keepdims: bool) -> ArrayType | No
 
 
 def _position(name: str) -> Primitive:
-    return Primitive(
-        name,
-        lambda xp, x, axis, keepdims: getattr(x, name)(axis, keepdims=keepdims).astype("int32"),
-        infer=_positions,
-    )
+    def find(xp: Any, x: Array, axis: int | None, keepdims: bool) -> Array:
+        return xp.asarray(getattr(x, name)(axis, keepdims=keepdims), "int32")
+
+    op = Primitive(name, find, infer=_positions)
+    op.kernel = lambda x, **options: functools.partial(find, np, **options)
+    return op
 
 
 _ARGMAX, _ARGMIN = _position("argmax"), _position("argmin")
