@@ -94,6 +94,7 @@ class Param(Tensor):
     def data(self) -> Array:
         """The raw array, which dnn will never write to. Assigning to it is `assign`."""
         self._catch_up()
+        self._run_readers()
         with UPDATING:
             self.__dict__["_exposed"] = True
             return self._array

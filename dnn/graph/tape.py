@@ -147,7 +147,9 @@ class Tape:
             array = x.data
         if type(array) is not np.ndarray and not isinstance(array, np.generic):
             return UNRECORDABLE
-        key = array.shape, array.dtype, x._requires_grad, x._is_weight
+        key: tuple[Any, ...] = array.shape, array.dtype, x._requires_grad, x._is_weight
+        if x._requires_grad and (x._tape is not None or x._link is not None):
+            key += ("has a history",)  # A backward pass goes on beyond it, but stops at a leaf.
         step = self.step.children.get(key)
         if step is None:
             if array.dtype.kind not in "biuf" or not array.dtype.isnative:

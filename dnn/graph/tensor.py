@@ -90,6 +90,8 @@ class Tensor(Operand):
         array = self._array
         if array is None:
             array = self._tape.read(self)
+        elif self._requires_grad and self._tape is None and self._link is None:
+            self._run_readers()
         if traces:
             self._tell_trace()
         return array
@@ -149,6 +151,12 @@ class Tensor(Operand):
         if tape is not None and tape.trace is not None:
             tape.trace.saw_values(self)
 
+    def _run_readers(self) -> None:
+        """Run the recorded ops that read its array, before that is handed out: `x.data -= dx`."""
+        tape = context.tape()
+        if tape and id(self) in tape.slots and tape.trace is None and not tape.is_symbolic:
+            tape.flush()
+
     def _leave_tape(self) -> None:
         """Run what has been recorded with this tensor, before something about it changes."""
         tape = context.tape()
@@ -195,7 +203,7 @@ class Tensor(Operand):
 
     def unchain(self) -> None:
         """Forget how this tensor was made; gradients then stop here."""
-        if self._tape is not None:
+        if self._tape is not None or self._link is not None:
             self._leave_tape()
         if self._tape is not None:
             self._tape.cut(self)

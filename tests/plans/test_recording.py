@@ -329,3 +329,29 @@ def test_the_records_of_a_loop_do_not_keep_each_other_alive():
         optimizer.apply(dnn.grad(ops.sum(scores**2), weights), weights)
         seen.append(weakref.ref(scores))
     assert [weak() is None for weak in seen] == [True] * 4 + [False]
+
+
+@pytest.mark.parametrize("by_backward", [False, True])
+def test_a_gradient_goes_on_through_an_input_whose_like_was_a_leaf(by_backward):
+    def slope(x, h):
+        y = ops.sum(h * h)
+        if not by_backward:
+            return dnn.grad(y + ops.sum(x), [x])[0].numpy() - 1
+        y.backward()
+        return 0 if x.grad is None else x.grad.numpy()
+
+    for _ in range(3):
+        assert_array_equal(slope(leaf([1, 2]), leaf([3, 6])), 0)
+    x = leaf([1, 2])
+    h = x * 3
+    h.numpy()
+    assert_array_equal(slope(x, h), [18, 36])
+
+
+@pytest.mark.parametrize("make", [dnn.Variable, lambda x: dnn.Tensor(x, requires_grad=True)])
+def test_an_edit_through_data_leaves_earlier_results_alone(make):
+    x, sums = make([1.0, 2.0]), []
+    for _ in range(3):
+        sums.append(ops.sum(x * x))
+        x.data += 1
+    assert [*map(float, sums)] == [5, 13, 25]
