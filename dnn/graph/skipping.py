@@ -5,19 +5,19 @@ slots jumps along the trie to where that one ended. A user's code is never skipp
 """
 
 from collections.abc import Callable, Hashable
-from operator import itemgetter
+from operator import is_, itemgetter
 from typing import Any, TypeVar
 from weakref import ref
 
 import numpy as np
 
 from dnn import xumo
-from dnn.core import revision
+from dnn.core import revision, tree
 from dnn.core.journal import clock
 from dnn.graph.context import context
 from dnn.graph.jumps import Jump, Trace, UnskippableError, aside, signatures
 from dnn.graph.tape import Tape
-from dnn.graph.tensor import Tensor, wrap
+from dnn.graph.tensor import Tensor, traces, wrap
 from dnn.ir.steps import cache
 from dnn.runtime.kernels import dispatch
 
@@ -146,3 +146,15 @@ def decide(ask: Callable[[], _T]) -> _T:
     if tape is not None and tape.trace is not None:
         tape.trace.decisions.append((ask, answer))
     return answer
+
+
+def follow(setting: Any) -> None:
+    """Skip the running call only while a list or a dict that it reads has not been edited."""
+    if traces and type(setting) in (list, dict):
+        before = tree.flatten(setting)
+
+        def is_unedited() -> bool:
+            now = tree.flatten(setting)
+            return len(now) == len(before) and all(map(is_, now, before))
+
+        decide(is_unedited)

@@ -13,6 +13,7 @@ from dnn.core.names import Name
 from dnn.core.registry import Registry
 from dnn.graph import Tensor, TensorLike
 from dnn.graph.context import context
+from dnn.graph.skipping import follow
 from dnn.graph.tensor import gather_numbers
 from dnn.losses.alignment import align, along_samples, as_predictions, joint_mask, prepare
 from dnn.losses.options import checked_options
@@ -125,7 +126,10 @@ class LossFunctionWrapper(Loss):
         vars(self).update(checked_options(self, fn, kwargs))
 
     def call(self, y_true: Any, y_pred: Any) -> Any:
-        return self.fn(y_true, y_pred, **{name: getattr(self, name) for name in self._keywords})
+        options = {name: getattr(self, name) for name in self._keywords}
+        for value in options.values():
+            follow(value)
+        return self.fn(y_true, y_pred, **options)
 
 
 def get(identifier: Any) -> Any:

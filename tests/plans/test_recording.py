@@ -355,3 +355,16 @@ def test_an_edit_through_data_leaves_earlier_results_alone(make):
         sums.append(ops.sum(x * x))
         x.data += 1
     assert [*map(float, sums)] == [5, 13, 25]
+
+
+def test_a_setting_that_is_edited_in_place_takes_effect():
+    x = np.array([[-1, 2]], "float32")
+    rescaling, leaky = layers.Rescaling([1, 1]), layers.Lambda(ops.leaky_relu)
+    model = dnn.Sequential([dnn.Input((2,)), rescaling, leaky])
+    focal = dnn.losses.CategoricalFocalCrossentropy(alpha=[1.0, 1.0], gamma=0)
+    for value in (2, 2, 2, 3, 3, 4):
+        rescaling.scale[1] = leaky.arguments["negative_slope"] = focal.alpha[0] = value
+        assert_array_equal(model(x).numpy(), [[-value, 2 * value]])
+        assert_array_equal(model.predict(x, verbose=0), [[-value, 2 * value]])
+        loss = focal(np.float32([[1, 0]]), np.float32([[0.5, 0.5]]))
+        assert_allclose(float(loss), value * np.log(2), rtol=1e-6)

@@ -8,6 +8,7 @@ from dnn.core import tree
 from dnn.core.arguments import invalid, sizes
 from dnn.core.errors import warn
 from dnn.graph.probing import probe
+from dnn.graph.skipping import follow
 from dnn.layers.base import building
 from dnn.layers.base.layer import Layer
 
@@ -68,6 +69,7 @@ class Lambda(Layer):
         return self.mask(inputs, mask) if callable(self.mask) else self.mask
 
     def call(self, inputs: Any, mask: Any = None, training: bool | None = None) -> Any:
+        follow(self.arguments)
         offered = {"mask": mask, "training": training}
         options = {name: offered[name] for name in self._declares} | self.arguments
         return self.function(inputs, **options)

@@ -11,6 +11,7 @@ from dnn.core import allowance, arguments
 from dnn.core.dtypes import EPSILON
 from dnn.core.errors import DNNShapeError, DNNValueError
 from dnn.graph import Shape, Tensor
+from dnn.graph.skipping import follow
 from dnn.layers.base.input_spec import InputSpec, check_shape, known_size
 from dnn.layers.base.layer import Layer
 from dnn.layers.preprocessing.adapting import AdaptedLayer, finite_parts, nothing_seen
@@ -46,6 +47,8 @@ class Rescaling(Layer):
 
     def call(self, inputs: Tensor) -> Any:
         self.compute_output_shape(inputs.shape)
+        follow(self.scale)
+        follow(self.offset)
         scaled = inputs * self.scale
         return scaled if self.offset == 0 else scaled + self.offset
 
