@@ -87,16 +87,17 @@ def forward(model: Any, data: Any, *, training: bool) -> tuple[Tensor, Logs]:
 
 def train(model: Any, data: Any) -> Logs:
     """The built-in training step. The update comes last, since it alone cannot be undone."""
-    return _step(model, _train, data)
+    return _step(model, "train_step", _train, data)
 
 
 def test(model: Any, data: Any) -> Logs:
-    return _step(model, _test, data)
+    return _step(model, "test_step", _test, data)
 
 
-def _step(model: Any, function: Callable[[Census, Any], Logs], data: Any) -> Logs:
-    # `fit` has opened a transaction, but a user's own call of `train_step` has not.
-    with nullcontext() if journal.is_open() else journal.Transaction():
+def _step(model: Any, name: str, function: Callable[[Census, Any], Logs], data: Any) -> Logs:
+    # `fit` has opened a transaction. A user's call needs its own, since it may catch the errors.
+    direct = journal.is_open() and not model._overrides(name)
+    with nullcontext() if direct else journal.Transaction():
         if model._compiled is not None:
             model._compiled.loss_tracker.begin_counting()
         return skip(model._take_census(), function, data)

@@ -180,3 +180,26 @@ def test_a_model_with_its_own_step_follows_changes_to_its_layers(functional):
     for factor in (2.0, 2.0, 2.0, 3.0, 3.0, 3.0):
         scale.scale = factor
         assert_allclose(model(np.ones((1, 2), "float32")), [[factor, factor]])
+
+
+@pytest.mark.parametrize("step", ["train_step", "test_step"])
+def test_a_step_can_catch_an_error_of_the_built_in_one_and_go_on(step):
+    def forgiving(self, data):
+        try:
+            return getattr(dnn.Sequential, step)(self, data)
+        except IndexError:
+            return self.get_metrics_result()
+
+    def outcome(kind, x, labels):
+        model = kind([dnn.Input((1,)), layers.Dense(2, "softmax", kernel_initializer="zeros")])
+        model.compile("adam", "sparse_categorical_crossentropy")
+        if step == "test_step":
+            return [model.evaluate(x, labels, batch_size=1, verbose=0)]
+        history = model.fit(x, labels, batch_size=1, shuffle=False, verbose=0)
+        return [history.history["loss"], *model.get_weights()]
+
+    x, labels = np.arange(8, dtype="float32")[:, None], np.array([0, 1, 0, 0, 1, 7, 1, 0])
+    found = outcome(type("Forgiving", (dnn.Sequential,), {step: forgiving}), x, labels)
+    expected = outcome(dnn.Sequential, x[labels < 2], labels[labels < 2])
+    for value, wanted in zip(found, expected, strict=True):
+        assert_allclose(value, wanted, rtol=1e-5)
