@@ -83,8 +83,8 @@ _BACKWARD_PASS = _BackwardPass()
 
 def gradients(
     seeds: _Seeds,
-    wanted: list[Tensor] | None,
-    retained: list[Tensor] | None = None,
+    wanted: Sequence[Tensor] | None,
+    retained: Sequence[Tensor] | None = None,
     create_graph: bool = False,
     free: bool = False,
 ) -> list[Any]:

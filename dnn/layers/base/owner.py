@@ -25,6 +25,7 @@ class WeightOwner(LayerNode):
     _per_call = False
     _learning_rate_multiplier = 1.0
     _memo: Any
+    _watched: bool
 
     def __init__(self, name: str | None, trainable: bool, dtype: Any) -> None:
         self._name = Name(self, name)
