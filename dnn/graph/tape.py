@@ -253,6 +253,8 @@ class Tape:
 
     def link_of(self, slot: int) -> Link:
         """Return the Link of a tracked step. Links are made only when somebody asks for them."""
+        if self._index is not None and (link := self._index.links.get(slot)) is not None:
+            return link
         index = self.index
         step = index.steps[slot]
         link = index.links.get(step.slot)
@@ -278,7 +280,7 @@ class Tape:
         """Note that a backward pass has freed the Link of `step`."""
         if context.tape() is self:
             self.note(FREE, (step.slot,))
-        self.index.freed.add(step.slot)
+        (self._index or self.index).freed.add(step.slot)
         for slot in range(step.slot, step.end):
             self.values.pop(slot, None)
 
