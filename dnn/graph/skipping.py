@@ -32,16 +32,18 @@ UNWATCHED = None, False, False, None, None
 class Memo:
     """What is known of one object's calls, for as long as the revision stays the same."""
 
-    # For a layer: its own weights and its sublayers.
-    holdings: Any = None
-
     def __init__(self, owner: Any) -> None:
         self.owner = ref(owner)
-        self.built_in = revision.built_in_throughout(owner)
-        self.revision = revision.current
+        self.renew(owner)
+        cache.holders[id(self)] = self
+
+    def renew(self, owner: Any) -> None:
+        current = revision.current
         self.jumps: dict[Hashable, tuple[Jump, ...]] = {}
         self.bindings: dict[Hashable, Any] = {}
-        cache.holders[id(self)] = self
+        self.holdings: Any = None  # For a layer: its own weights and its sublayers.
+        self.built_in = revision.built_in_throughout(owner)
+        self.revision = current  # Last, so that no other thread trusts what is stale.
 
     def is_current(self, owner: Any) -> bool:
         return self.revision == revision.current and self.owner() is owner
@@ -56,8 +58,10 @@ class Memo:
 def can_skip(owner: Any) -> bool:
     """Tell whether `owner`, and all that it holds, is dnn's own."""
     memo = owner._memo
-    if memo is None or memo.revision != revision.current or memo.owner() is not owner:
+    if memo is None or memo.owner() is not owner:
         memo = owner.__dict__["_memo"] = Memo(owner)
+    elif memo.revision != revision.current:
+        memo.renew(owner)
     built_in: bool = memo.built_in
     return built_in
 

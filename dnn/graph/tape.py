@@ -25,6 +25,7 @@ from dnn.runtime.kernels import dispatch
 UNRECORDABLE = -1
 """In place of the slot of a tensor that is on a GPU, or holds strings."""
 
+_FEW_CALLS, _FEW_SLOTS = 16, 2048
 _new = object.__new__
 _INPUT_OPTIONS = {False: {"weight": False}, True: {"weight": True}}
 
@@ -52,6 +53,7 @@ class Tape:
     is_open = True
     is_symbolic = False
     has_run = False
+    unrelated_calls = 0
     failure: tuple[int, BaseException] | None = None
     _index: "_Index | None" = None
 
@@ -360,6 +362,16 @@ def runs_op_by_op() -> bool:
     """Tell whether somebody in this thread has to see each op's values as it is called."""
     observed = context.observer is not None and context.plan_observer is None
     return context.debugging or observed
+
+
+def bound_unrelated_calls(first_input: Any) -> None:
+    """Hear of an outermost call. A loop that never reads a value must not grow one tape forever."""
+    tape = context.tape()
+    if tape is not None and getattr(first_input, "_tape", None) is not tape:
+        tape.unrelated_calls += 1
+        long = tape.unrelated_calls > _FEW_CALLS and tape.step.end > _FEW_SLOTS
+        if long and tape.trace is None and not (journal.is_open() or tape.is_symbolic):
+            tape.flush()
 
 
 def flush(*, final: bool = False) -> None:

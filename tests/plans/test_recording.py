@@ -368,3 +368,13 @@ def test_a_setting_that_is_edited_in_place_takes_effect():
         assert_array_equal(model.predict(x, verbose=0), [[-value, 2 * value]])
         loss = focal(np.float32([[1, 0]]), np.float32([[0.5, 0.5]]))
         assert_allclose(float(loss), value * np.log(2), rtol=1e-6)
+
+
+def test_a_loop_that_never_reads_a_value_repeats_its_plans(work):
+    dense, x, total = dnn.layers.Dense(2, "relu"), np.ones((1, 3), "float32"), 0
+    dense.build(x.shape)
+    dense.set_weights([np.ones((3, 2)), np.zeros(2)])
+    for _ in range(3000):
+        total = total + dnn.ops.sum(dense(x)).detach()
+    assert work["flushes"] > 4 > work["plans"]
+    assert float(total) == 3000 * 6

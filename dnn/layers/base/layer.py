@@ -175,6 +175,7 @@ class Layer(WeightOwner, Configurable):
         outermost = not isinstance(context.caller, Layer)
         if outermost and not has_symbolic(args, kwargs):
             self._begin_outermost_call()
+            tape.bound_unrelated_calls(args and args[0])
         if not (self._is_dnns and self.built):
             outputs = self._call(args, kwargs)
         elif len(args) == 1 and not kwargs and type(x := args[0]) is Tensor and x.mask is None:
