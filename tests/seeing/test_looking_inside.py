@@ -123,9 +123,8 @@ def test_profile_tells_what_ran_fused(both_paths):
     model = dnn.Sequential([*body, layers.Dense(3, dnn.ops.sort)])
     model.compile("sgd", "mse")
     fused = [row.fused for row in model.profile(X, X[:, :3], repeats=1).rows[:4]]
-    dense = "partly" if model.device.is_gpu else "yes"  # There CuPy adds the bias.
     assert fused == (
-        ["no", "-", "no", "no"] if both_paths == "portable" else [dense, "-", "no", "partly"]
+        ["no", "-", "no", "no"] if both_paths == "portable" else ["yes", "-", "no", "partly"]
     )
 
 
