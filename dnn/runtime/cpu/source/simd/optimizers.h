@@ -74,12 +74,21 @@ DNN_INLINE void update_weight(const Slot& slot, Range range, const Update update
     });
   };
   if (slot.width == 0) return given(range, 0);
+  // Where more than a quarter of the stretches change, asking costs more than it spares.
+  constexpr int kMostActivity = 48;
+  int activity = 0;
   const auto absent = [&](Range part) {
     const Vector zero = broadcast(0 * slot.scale);
     const bool may_idle = slot.decay == 0 && zero[0] == 0;
-    for (Index begin = part.begin; begin < part.end; begin += 2 * kCacheLine) {
-      const Range stretch{begin, std::min(begin + 2 * kCacheLine, part.end)};
-      if (may_idle && is_idle(stretch)) continue;
+    for (Range stretch{part.begin, part.begin}; stretch.end < part.end;) {
+      const bool asks = may_idle && activity < kMostActivity;
+      const Index size = (asks ? 2 : 1024) * kCacheLine;
+      stretch = {stretch.end, std::min(stretch.end + size, part.end)};
+      if (asks && is_idle(stretch)) {
+        activity -= activity > 0;
+        continue;
+      }
+      activity = asks ? activity + 3 : kMostActivity - 16;
       for_vectors(stretch, [=](Index i, auto lanes) { apply(i, lanes, zero); });
     }
   };
@@ -119,7 +128,15 @@ void adam_update(const std::vector<Slot>& slots, const Adam& adam) {
       }
       return adam_step(weight, m, v, adam.alpha, adam.epsilon);
     };
-    update_weight(slot, range, update, [=](Range stretch) {
+    update_weight(slot, range, update, [=, weights = slot.weight](Range stretch) {
+      // The processor cannot foresee which weights will be read. Choosing an address is no branch.
+      const Index later = std::min(stretch.begin + 64 * kCacheLine, range.end - 1);
+      const float* wanted = vs[later] != 0 ? weights : vs;
+      for (Index j = 0; j < 2 * kCacheLine; j += kCacheLine) {
+        prefetch(wanted, later + j);
+        prefetch(ms, later + j);
+        prefetch(vs, later + 32 * kCacheLine + j);
+      }
       return rests && !peaks && all_zero(vs, stretch) && all_zero(ms, stretch);
     });
   });
