@@ -9,9 +9,10 @@ import dnn
 from dnn import layers, losses, metrics, ops
 from dnn.core import journal, revision
 from dnn.core.errors import DNNIndexError
-from dnn.graph import skipping
+from dnn.graph import jumps
 from dnn.runtime import kernels
 from dnn.runtime.cpu import builder
+from dnn.runtime.kernels import dispatch
 from tests.losses.test_catalogue import DEFAULTS
 from tests.metrics.test_catalogue import CASES
 
@@ -133,12 +134,13 @@ class Reporting(Subclassed):
 
 
 def test_a_subclassed_model_skips_its_loss_and_its_metrics_once_each(monkeypatch):
+    monkeypatch.setattr(dispatch, "recorder", None)  # So that jumps are taken in Python.
     model, skipped = Subclassed(), []
     model.compile("sgd", SPARSE, metrics=["accuracy", metrics.AUC()])
     for _ in range(3):
         model.test_on_batch(X, LABELS)
-    take = skipping._Jump.take
-    monkeypatch.setattr(skipping._Jump, "take", lambda *args: skipped.append(1) or take(*args))
+    take = jumps.Jump.take
+    monkeypatch.setattr(jumps.Jump, "take", lambda *args: skipped.append(1) or take(*args))
     model.test_on_batch(X, LABELS)
     assert len(skipped) == 3  # The layer is the third.
 
