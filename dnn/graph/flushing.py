@@ -315,4 +315,4 @@ def _input_as_recorded(tape: "Tape", position: int) -> Any:
             "value was not kept. Compute all gradients before updating weights, or run the "
             "forward pass again."
         )
-    return source.data
+    return source._expose()  # Not `data`, which would flush the tape that is asking for this.

@@ -95,9 +95,7 @@ class Param(Tensor):
         """The raw array, which dnn will never write to. Assigning to it is `assign`."""
         self._catch_up()
         self._run_readers()
-        with UPDATING:
-            self.__dict__["_exposed"] = True
-            return self._array
+        return self._expose()
 
     @data.setter
     def data(self, value: TensorLike) -> None:
@@ -118,6 +116,11 @@ class Param(Tensor):
     def _has_pending_write(self) -> bool:
         tape = context.tape()
         return tape is not None and id(self) in tape.written
+
+    def _expose(self) -> Array:
+        with UPDATING:
+            self.__dict__["_exposed"] = True
+            return self._array
 
     def _catch_up(self) -> None:
         """Make `_array` the current value, for Python to read."""
