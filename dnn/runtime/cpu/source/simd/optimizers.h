@@ -48,10 +48,12 @@ double squared_norm(Index size, const float* x) {
 
 // Rounds a product, which the compiler would otherwise contract with the sum that it goes into.
 DNN_INLINE Vector rounded(Vector x) {
-#if defined(__x86_64__)
+#if defined(__x86_64__) && !defined(__SANITIZE_ADDRESS__)
   asm("" : "+v"(x));
 #elif defined(__aarch64__)
   asm("" : "+w"(x));
+#else  // The sanitized build has vectors that are wider than its registers.
+  asm("" : "+m"(x));
 #endif
   return x;
 }
