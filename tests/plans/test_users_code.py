@@ -183,6 +183,7 @@ def test_a_model_with_its_own_step_follows_changes_to_its_layers(functional):
 
 
 @pytest.mark.parametrize("step", ["train_step", "test_step"])
+@pytest.mark.cpu_only  # A GPU raises only once its flag is read.
 def test_a_step_can_catch_an_error_of_the_built_in_one_and_go_on(step):
     def forgiving(self, data):
         try:
