@@ -10,7 +10,7 @@ from typing import NamedTuple, TypeAlias
 from urllib.parse import urlsplit
 
 from dnn.core import arguments
-from dnn.core.errors import DNNValueError, warn
+from dnn.core.errors import DNNValueError
 from dnn.datasets._download import Check, download
 
 KERAS_FILES = "https://storage.googleapis.com/tensorflow/tf-keras-datasets/"
@@ -94,7 +94,7 @@ def get_file(
     path = folder = base / cache_subdir / name
     if extract or untar:
         if fname and "." in name:
-            folder = path.with_name(f"{name.partition('.')[0]}_extracted")
+            folder = _folder_for(path)
         else:
             path = path.with_name(f"{name}_archive")
     if folder.exists() and folder.is_dir() != bool(extract or untar):
@@ -103,25 +103,28 @@ def get_file(
             "another `fname`."
         )
     if force_download or not path.is_file() or (is_intact and not is_intact(path)):
-        download(origin, path, is_intact, again=force_download)
+        download(origin, path, is_intact, again=force_download, archive=folder != path)
     if extract or untar:
         from dnn.datasets._archives import unpack
 
-        if folder.exists() and folder.name.endswith("_extracted"):
-            _warn_if_shared(path, folder)
         unpack(path, folder, formats)
     return str(folder)
 
 
-def _warn_if_shared(archive: Path, folder: Path) -> None:
-    """As in Keras, "a.train.zip" and "a.test.zip" both unpack into "a_extracted"."""
+def _folder_for(archive: Path) -> Path:
+    """Keras unpacks "a.train.zip" and "a.test.zip" into "a_extracted". Only the first gets that."""
+
+    def own(path: Path) -> Path:
+        return path.with_name(f"{path.name}_extracted")
+
     stem = archive.name.partition(".")[0]
-    for other in archive.parent.iterdir():
-        if other != archive and re.fullmatch(rf"{re.escape(stem)}\.{_ARCHIVES}", other.name):
-            warn(
-                f"{archive.name} and {other.name} both unpack into {folder}, where their files "
-                "mix. Give each an `fname` that differs before its first dot."
-            )
+    usual = archive.with_name(f"{stem}_extracted")
+    taken = usual.exists() and any(
+        re.fullmatch(rf"{re.escape(stem)}\.{_ARCHIVES}", other.name) and not own(other).exists()
+        for other in archive.parent.iterdir()
+        if other != archive
+    )
+    return own(archive) if taken or own(archive).exists() else usual
 
 
 def _checked_hash(file_hash: str | None, md5_hash: str | None, algorithm: str) -> Check | None:

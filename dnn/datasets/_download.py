@@ -1,9 +1,12 @@
 """Download a file so that it appears whole and verified, or not at all."""
 
 import os
+import re
 import shutil
+import sys
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, BinaryIO
 from urllib.parse import urlsplit
@@ -15,17 +18,22 @@ from dnn.datasets._turns import turn
 _TIMEOUT = (10.0, 60.0)
 # Seconds before each further attempt. An attempt that gets further than all before it is free.
 _WAITS = (0.5, 2.0)
-_PASSING_STATUSES = (408, 416, 429, 500, 502, 503, 504)
+# How often, and for how many seconds in all, a server's Retry-After is waited for.
+_MOST_DELAYS, _LONGEST_DELAY = 10, 600
+_PASSING_STATUSES = (202, 408, 416, 429, 500, 502, 503, 504)
 _CHUNK_BYTES = 1 << 16
 
 Check = Callable[[Path], bool]
 
 
-def download(url: str, path: Path, is_intact: Check | None, *, again: bool = False) -> None:
+def download(
+    url: str, path: Path, is_intact: Check | None, *, again: bool = False, archive: bool = False
+) -> None:
     """Save `url` as `path`, provided that `is_intact` accepts what arrived.
 
     Args:
         again: Download even if the file is there, or another process has just brought it.
+        archive: The file is an archive, whatever its name.
     """
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -38,7 +46,7 @@ def download(url: str, path: Path, is_intact: Check | None, *, again: bool = Fal
             if again or not resumable:
                 partial.unlink(missing_ok=True)
             try:
-                _Transfer(url, path, partial, is_intact).run()
+                _Transfer(url, path, partial, is_intact).run(archive)
             finally:
                 if not (resumable and partial.exists() and partial.stat().st_size):
                     partial.unlink(missing_ok=True)
@@ -61,10 +69,20 @@ class _Transfer:
         # What the server calls this version of the file, so that two are never spliced.
         self.version: str | None = None
         self.resumed = False
+        self.delays: list[float] = []
 
-    def run(self) -> None:
+    def run(self, archive: bool) -> None:
+        from dnn.datasets._endings import SUFFIXES, is_cut_short
+
+        names = self.path.name, urlsplit(self.url).path
+        archive = archive or any(name.lower().endswith(SUFFIXES) for name in names)
         for _ in range(2):
             self._fill()
+            if self.is_intact is None and archive and is_cut_short(self.partial):
+                raise DNNValueError(
+                    f"The download of {self.url} is cut short: it ended before the file in it "
+                    f"did. Try again, or put an intact copy at {self.path}."
+                )
             if self.is_intact is None or self.is_intact(self.partial):
                 self.partial.replace(self.path)
                 return
@@ -89,55 +107,101 @@ class _Transfer:
                 except (requests.RequestException, urllib3.exceptions.HTTPError) as error:
                     if file.tell() > furthest:
                         waits, furthest = iter(_WAITS), file.tell()
-                    wait = next(waits, None)
-                    if wait is None or not _may_pass(error):
+                    if not _may_pass(error):
+                        raise self._failure(error) from error
+                    if (wait := self._delay(error) or next(waits, None)) is None:
                         raise self._failure(error) from error
                     time.sleep(wait)
             file.flush()
             os.fsync(file.fileno())
 
-    def _request(self, file: BinaryIO) -> None:
+    def _delay(self, error: Exception) -> float:
+        """Return the seconds that the server asks us to wait, or 0."""
+        import urllib3
+
+        seconds, response = 0.0, getattr(error, "response", None)
+        if response is not None:
+            with suppress(urllib3.exceptions.InvalidHeader):
+                seconds = urllib3.Retry().get_retry_after(response) or 0
+        if seconds:
+            self.delays.append(seconds)
+            if len(self.delays) > _MOST_DELAYS or sum(self.delays) > _LONGEST_DELAY:
+                reason = f"{error}. The server asks to try again in {seconds:.0f} seconds."
+                raise self._failure(reason) from error
+            print(f"Waiting {seconds:.0f} s for {self.path.name}, as asked", file=sys.stderr)
+        return seconds
+
+    def _get(self, start: int) -> Any:
         import requests
 
-        if not (self.is_intact or self.version):
-            _empty(file)
-        start = file.tell()
         # Without transfer compression, lengths and ranges count the bytes that are saved.
         headers = {"Accept-Encoding": "identity"}
         if start:
             headers["Range"] = f"bytes={start}-"
             if self.version:
                 headers["If-Range"] = self.version
-        with requests.get(self.url, headers=headers, stream=True, timeout=_TIMEOUT) as response:
-            if response.status_code == 416:  # What we have is as long as the file, or longer.
-                _empty(file)
-            response.raise_for_status()
-            if response.status_code != 206:
-                _empty(file)
-                tag = response.headers.get("ETag", "W/")  # A weak tag cannot guard a range.
-                self.version = response.headers.get("Last-Modified") if tag[:2] == "W/" else tag
-            elif response.headers.get("Content-Range", "").startswith(f"bytes {start}-"):
-                self.resumed = True
-            else:
-                _empty(file)
-                raise requests.ConnectionError("the server sent another part than was asked for")
-            self._receive(response, file)
+        return requests.get(self.url, headers=headers, stream=True, timeout=_TIMEOUT)
 
-    def _receive(self, response: Any, file: BinaryIO) -> None:
+    def _request(self, file: BinaryIO) -> None:
         import requests
+
+        if not (self.is_intact or self.version):
+            _empty(file)
+        with self._get(file.tell()) as response:
+            total = self._begin(response, file)
+            self._receive(response, file, total)
+            chunked = response.status_code != 206 and response.raw.chunked
+        if total is not None and file.tell() < total:
+            raise requests.ConnectionError(f"only {file.tell()} of {total} bytes arrived")
+        if total is None and not (chunked or self.is_intact) and self._has_more(file):
+            raise requests.ConnectionError(f"the connection ended after {file.tell()} bytes")
+
+    def _begin(self, response: Any, file: BinaryIO) -> int | None:
+        """Make `file` end where the response begins, and return the whole length if it is given."""
+        import requests
+
+        status, headers = response.status_code, response.headers
+        if status == 416:  # What we have is as long as the file, or longer.
+            _empty(file)
+        response.raise_for_status()
+        if status not in (200, 203, 206):
+            raise requests.HTTPError(f"status {status}, which brings no file", response=response)
+        tag = headers.get("ETag", "W/")  # A weak tag cannot guard a range.
+        version = headers.get("Last-Modified") if tag[:2] == "W/" else tag
+        if status != 206:
+            _empty(file)
+            self.version, length = version, headers.get("Content-Length", "")
+            return int(length) if length.isdecimal() else None
+        span = re.match(rf"bytes {file.tell()}-\d+/?(\d+)?", headers.get("Content-Range", ""))
+        if not span or (file.tell() and version and self.version not in (None, version)):
+            _empty(file)
+            raise requests.ConnectionError("the server sent another part than was asked for")
+        self.resumed, self.version = True, version or self.version
+        return int(span[1]) if span[1] else None
+
+    def _receive(self, response: Any, file: BinaryIO, total: int | None) -> None:
         from tqdm import tqdm
 
-        start, length = file.tell(), response.headers.get("Content-Length", "")
-        total = start + int(length) if length.isdecimal() else None
         with tqdm(
-            desc=self.path.name, initial=start, total=total, unit="B", unit_scale=True
+            desc=self.path.name, initial=file.tell(), total=total, unit="B", unit_scale=True
         ) as bar:
             # Some servers label a .gz file as encoded. Decoding it would change its checksum.
             for chunk in response.raw.stream(_CHUNK_BYTES, decode_content=False):
                 file.write(chunk)
                 bar.update(len(chunk))
-        if total is not None and file.tell() < total:
-            raise requests.ConnectionError(f"only {file.tell()} of {total} bytes arrived")
+
+    def _has_more(self, file: BinaryIO) -> bool:
+        """Ask for the rest. Without a length, a broken connection looks like the file's end."""
+        file.flush()
+        with self._get(file.tell()) as response, self.partial.open("rb") as saved:
+            if response.status_code != 200:
+                if response.status_code != 416 and response.status_code in _PASSING_STATUSES:
+                    response.raise_for_status()
+                return response.status_code == 206 and bool(response.raw.read(1))
+            for chunk in response.raw.stream(_CHUNK_BYTES, decode_content=False):
+                if (known := saved.read(len(chunk))) != chunk:
+                    return bool(chunk.startswith(known))  # Otherwise each reply is made anew.
+        return False
 
     def _copy(self, file: BinaryIO) -> None:
         from urllib.request import url2pathname
@@ -149,7 +213,7 @@ class _Transfer:
         with source.open("rb") as content:
             shutil.copyfileobj(content, file)
 
-    def _failure(self, error: Exception) -> DNNError:
+    def _failure(self, error: Exception | str) -> DNNError:
         return DNNError(
             f"Could not download {self.url}. Fetch that file some other way and put it at "
             f"{self.path}. The request failed with: {error}"

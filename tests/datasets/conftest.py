@@ -18,28 +18,34 @@ class Handler(BaseHTTPRequestHandler):
         fault = server.faults.pop(0) if server.faults else server.fault
         server.requested.append(name)
         server.ranges.append(self.headers["Range"])
+        if isinstance(fault, tuple):  # A status, and its Retry-After.
+            self.send_response(fault[0])
+            self.send_header("Retry-After", fault[1])
+            return self.end_headers()
         if name not in server.files or isinstance(fault, int):
             return self.send_error(fault or 404)
         body = server.files[name]
         tag = f'"{hashlib.md5(body).hexdigest()}"'
         start = int((self.headers["Range"] or "bytes=0-")[6:-1])
-        if fault == "no ranges" or self.headers.get("If-Range", tag) != tag:
+        changed = self.headers.get("If-Range", tag) != tag and fault != "no guard"
+        if fault in ("no ranges", "bare", "bare and short") or changed:
             start = 0
         if start and start >= len(body):
             return self.send_error(416)
         self.send_response(206 if start else 200)
+        end = min(start + server.cut, len(body)) if fault == "in parts" else len(body)
         if start:
             start -= fault == "wrong range"
-            self.send_header("Content-Range", f"bytes {start}-{len(body) - 1}/{len(body)}")
-        if fault != "no length":
-            self.send_header("Content-Length", str(len(body) - start))
+            self.send_header("Content-Range", f"bytes {start}-{end - 1}/{len(body)}")
+        if fault not in ("no length", "bare", "bare and short"):
+            self.send_header("Content-Length", str(end - start))
         if fault == "encoded":
             self.send_header("Content-Encoding", "gzip")
         if server.tags:
             self.send_header("ETag", tag)
         self.end_headers()
         server.files.update(server.next_files)
-        cut = server.cut if fault in ("hang up", "stall") else len(body)
+        cut = server.cut if fault in ("hang up", "stall", "bare and short") else end - start
         self.wfile.write(body[start : start + cut])
         if fault == "stall":
             server.stalled.set()

@@ -1,8 +1,10 @@
+import email.utils
 import errno
 import fcntl
 import gzip
 import hashlib
 import io
+import lzma
 import os
 import subprocess
 import sys
@@ -12,10 +14,12 @@ import zipfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import h5py
 import numpy as np
 import pytest
 
-from dnn.core.errors import DNNError, DNNValueError, DNNWarning
+from dnn.core.errors import DNNError, DNNValueError
+from dnn.datasets import _download
 from dnn.utils import get_file
 
 pytestmark = pytest.mark.cpu_only
@@ -85,6 +89,10 @@ def test_an_outdated_file_is_replaced_only_by_a_good_one(server, get, cache):
         ([503, 429], [0, 0, 0]),
         (["hang up"] * 4, [0, 1, 2, 3, 4]),
         (["hang up", "no ranges"], [0, 1]),
+        (["hang up"] + ["in parts"] * 4, [0, 1, 2, 3, 4]),
+        (["bare and short"], [0, 1, 1]),
+        (["bare and short", "no ranges"], [0, 1, 1]),
+        ([(202, "")], [0, 0]),
         (["hang up", "wrong range"], [0, 1, 0]),
     ],
 )
@@ -214,7 +222,11 @@ BAD_ARCHIVES = {
     "hard link out": (lambda _: tar({"d": (tarfile.LNKTYPE, "../a_archive")}), "neither"),
     "loop": (lambda _: tar({"d": (tarfile.SYMTYPE, "d")}), "neither"),
     "pipe": (lambda _: tar({"d": (tarfile.FIFOTYPE, "")}), "neither"),
-    "cut short": (lambda _: tar({"a": BODY})[:-9000], "ended before"),
+    "link up": (lambda _: tar({"d/e": (tarfile.SYMTYPE, "../..")}), "neither"),
+    "up from a link": (
+        lambda _: tar({"d/e": (tarfile.SYMTYPE, ".."), "f": (tarfile.SYMTYPE, "d/e/..")}),
+        "neither",
+    ),
     "changed": (lambda _: zipped({"a": b"content"}).replace(b"content", b"CONTENT"), "CRC"),
     "a web page": (lambda _: b"<html>", "not a tar or zip"),
 }
@@ -248,13 +260,104 @@ def test_a_bad_argument_is_named_before_any_request(server, options):
     assert not server.requested
 
 
-def test_names_that_collide_in_the_cache_are_pointed_out(server):
+def test_names_that_collide_in_the_cache_are_kept_apart(server):
     server.files["a.tgz"], url = tar({"a": b"1"}), server.url + "a.tgz"
+    server.files["b.tgz"] = tar({"a": b"2", "b": b"3"})
     for _ in range(2):
-        get_file("data.train.tgz", url, extract=True)
-    with pytest.warns(DNNWarning, match="both unpack into .*data_extracted"):
-        get_file("data.test.tgz", url, extract=True)
+        train = get_file("data.train.tgz", url, extract=True)
+        test = get_file("data.test.tgz", server.url + "b.tgz", extract=True)
+        assert (tree(train), tree(test)) == ({"a": b"1"}, {"a": b"2", "b": b"3"})
+        assert Path(train).name == "data_extracted"
     for name, extract in (("b", True), ("c", False)):
         get_file(name, url, extract=extract)
         with pytest.raises(DNNValueError, match="another `extract`"):
             get_file(name, url, extract=not extract)
+
+
+def test_a_server_that_ignores_if_range_splices_nothing(server, get):
+    server.faults, server.next_files = ["hang up", "no guard"], {"a.bin": BODY[::-1]}
+    assert get().read_bytes() == BODY[::-1]
+
+
+@pytest.mark.parametrize("fault", ["no length", "bare"])
+def test_a_whole_reply_without_a_length_is_kept(server, get, fault):
+    server.fault = fault
+    assert get().read_bytes() == BODY
+
+
+def test_retry_after_is_waited_for(server, get, cache, monkeypatch):
+    monkeypatch.setattr(_download.time, "sleep", (waits := []).append)
+    date = email.utils.formatdate(time.time() + 300, usegmt=True)
+    server.faults = [(429, "7"), (503, date), (429, "1"), (429, "2"), (503, "soon")]
+    assert get().read_bytes() == BODY
+    assert waits == [7, pytest.approx(300, abs=60), 1, 2, 0]
+    for seconds, attempts in (("3600", 1), ("1", 11)):
+        server.fault, server.requested = (429, seconds), []
+        with pytest.raises(DNNError, match=f"try again in {seconds} seconds"):
+            get(force_download=True)
+        assert len(server.requested) == attempts
+
+
+def test_a_reply_without_content_is_no_file(server, get, cache):
+    server.fault = (204, "")
+    with pytest.raises(DNNError, match="status 204"):
+        get()
+    assert tree(cache) == {}
+
+
+def hdf5():
+    with h5py.File(packed := io.BytesIO(), "w") as file:
+        file["a"] = np.arange(2000)
+    return packed.getvalue()
+
+
+PIECES = dict.fromkeys("abc", BODY[:1024])
+# Each with the places to cut it: in a header, between members, in the data, and in the trailer.
+WHOLE = {
+    "a.tar": (gzip.decompress(tar(PIECES)), [0, 300, 1536, 1600, 2500, 4608]),
+    "a.tar.gz": (tar(PIECES), [5, 600, -1, -8]),
+    "a.csv.GZ": (gzip.compress(BODY[:999]), [500, -4]),
+    "a.xz": (lzma.compress(BODY[:999]), [500, -4]),
+    "a.zip": (zipped({"inner.zip": zipped(PIECES), "b": BODY[:999]}), [50, -500, -4]),
+    "a.h5": (hdf5(), [200, -1]),
+}
+
+
+@pytest.mark.parametrize("name", WHOLE)
+def test_a_file_that_its_format_shows_to_be_cut_short_is_not_kept(server, cache, name):
+    content, ends = WHOLE[name]
+    for end in ends:
+        server.files[name] = content[:end]
+        with pytest.raises(DNNValueError, match="cut short"):
+            get_file(origin=server.url + name)
+        assert tree(cache) == {}
+    server.files = {name: content, f"{name}.001": content[:300]}
+    for each, expected in server.files.items():
+        assert Path(get_file(origin=server.url + each)).read_bytes() == expected
+
+
+@pytest.mark.parametrize("name", ["a.tar", "a.tar.gz", "a.zip"])
+def test_an_archive_that_was_copied_in_part_is_not_unpacked(server, cache, name):
+    content, ends = WHOLE[name]
+    cache.mkdir(parents=True)
+    for end in ends:
+        (cache / name).write_bytes(content[:end])
+        with pytest.raises(DNNValueError, match="Could not unpack"):
+            get_file(name, server.url + name, extract=True)
+        assert list(tree(cache)) == [name]
+
+
+@pytest.mark.parametrize("kind", ["tar", "zip"])
+def test_links_that_stay_inside_are_unpacked(server, kind):
+    links = {"d/last": "v1", "e/all": "../d/", "top": "./d/last/a", "d/gone": "v0", "d/here": "."}
+    members = {name: (tarfile.SYMTYPE, target) for name, target in links.items()}
+    infos = {zipfile.ZipInfo(name): target for name, target in links.items()}
+    for info in infos:
+        info.external_attr = 0o120777 << 16
+    file = {"d/v1/a": b"1"}
+    server.files["a"] = tar(members | file) if kind == "tar" else zipped(infos | file)
+    for _ in range(2):
+        folder = Path(get_file(origin=server.url + "a", extract=True))
+        for name in ("d/last/a", "e/all/last/a", "top", "d/here/v1/a"):
+            assert (folder / name).read_bytes() == b"1"
+        assert os.readlink(folder / "d/gone") == "v0"
