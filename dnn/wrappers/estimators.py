@@ -5,16 +5,17 @@ from typing import Any, Self
 import numpy as np
 
 from dnn import ops
-from dnn.core import arguments, extras, tree
+from dnn.core import arguments, extras
 from dnn.core.errors import DNNShapeError, DNNValueError
 from dnn.graph import no_grad
 from dnn.layers.base.forms import Signature
 from dnn.models import Model
-from dnn.models.cloning import _anew
+from dnn.wrappers import _outputs
+from dnn.wrappers._cloning import untrained
 
-base, multiclass, validation = (
+base, metaestimators, multiclass, validation = (
     extras.require(f"sklearn.{name}", "sklearn", "dnn.wrappers")
-    for name in ("base", "utils.multiclass", "utils.validation")
+    for name in ("base", "utils.metaestimators", "utils.multiclass", "utils.validation")
 )
 
 
@@ -22,8 +23,9 @@ class _Estimator(base.BaseEstimator):  # type: ignore[misc, name-defined]
     """A model as an estimator.
 
     Args:
-        model: A compiled model, of which each `fit` trains a clone with new weights; or a function
-            of the keywords `X` and `y` that returns one.
+        model: A compiled model, of which each `fit` trains a clone; or a function of the
+            keywords `X` and `y` that returns one. The clone has new trainable weights, and keeps
+            what is frozen or adapted.
         warm_start: Whether `fit` goes on from the last one. A given model is then trained itself.
         model_kwargs: More keywords for the function.
         fit_kwargs: Keywords for the model's `fit`. Those given to `fit` here take precedence.
@@ -79,8 +81,12 @@ class _Estimator(base.BaseEstimator):  # type: ignore[misc, name-defined]
             held_x, held_y = self._checked(given[0], given[1], False)
             options["validation_data"] = held_x, self._targets(model, held_x, held_y), *given[2:]
         self.history_ = model.fit(X, targets, **self._translated(options))
+        self._trained(model, X)
         self.model_ = model
         return self
+
+    def _trained(self, model: Model, X: Any) -> None:
+        """Take note of the model that `fit` has trained."""
 
     def _checked(self, X: Any, y: Any, anew: bool) -> tuple[Any, Any]:
         raise NotImplementedError
@@ -101,14 +107,12 @@ class _Estimator(base.BaseEstimator):  # type: ignore[misc, name-defined]
             raise DNNValueError(f"{type(self).__name__} takes `model_kwargs` only with a function.")
         if callable(model) and not isinstance(model, Model):
             model = model(X=X, y=y, **(self.model_kwargs or {}))
-        if not isinstance(model, Model) or (call := model._compile_call()) is None:
+        if not isinstance(model, Model) or model._compile_call() is None:
             expected = "a compiled dnn model, or a function that returns one"
             raise arguments.invalid(self, "model", expected, model)
         if model is not self.model or self.warm_start:
             return model
-        clone, call = _anew([model, call])
-        clone.compile(*call["args"], **call["kwargs"])
-        return clone  # type: ignore[no-any-return]
+        return untrained(model, X[:1])
 
     def _outputs(self, X: Any) -> Any:
         validation.check_is_fitted(self)
@@ -143,17 +147,24 @@ class SKLearnClassifier(base.ClassifierMixin, _Estimator):  # type: ignore[misc,
         best = self._scores(X).argmax(1)
         return self.classes_[best]
 
-    def predict_proba(self, X: Any) -> Any:
-        """Return the probability of each class, if the model gives probabilities or logits."""
-        scores = self._scores(X)
-        if self._output_kind == "logits":
-            scores = np.exp(scores - scores.max(1, keepdims=True))
-        elif self._output_kind != "probabilities":
-            raise DNNValueError(
-                "SKLearnClassifier has probabilities only if the model ends in softmax or sigmoid, "
-                "or its loss has `from_logits=True`. Use `decision_function`."
+    def _has_probabilities(self) -> bool:
+        if hasattr(self, "model_"):
+            kind = self._output_kind
+        elif isinstance(self.model, Model) and self.model.compiled:
+            kind = _outputs.kind_before_fit(self.model)
+        else:
+            return True  # Only `fit` calls the function that makes the model.
+        if kind in ("margins", "scores"):
+            raise AttributeError(
+                "SKLearnClassifier has probabilities only if the model gives them, as softmax and "
+                "sigmoid do, or its loss has `from_logits=True`. Use `decision_function`."
             )
-        return scores / scores.sum(1, keepdims=True)
+        return True
+
+    @metaestimators.available_if(_has_probabilities)  # type: ignore[untyped-decorator]
+    def predict_proba(self, X: Any) -> Any:
+        """Return the probability of each class. A model that gives none lacks this method."""
+        return _outputs.probabilities(self._scores(X), self._output_kind)
 
     def _scores(self, X: Any) -> Any:
         y = self._outputs(X).astype("float64")
@@ -161,6 +172,9 @@ class SKLearnClassifier(base.ClassifierMixin, _Estimator):  # type: ignore[misc,
             return y
         other = {"logits": 0 * y, "margins": -y}.get(self._output_kind, 1 - y)
         return np.column_stack([other, y])
+
+    def _trained(self, model: Model, X: Any) -> None:
+        self._output_kind = _outputs.kind_of(model, X[:: max(len(X) // 256, 1)])
 
     def _checked(self, X: Any, y: Any, anew: bool) -> tuple[Any, Any]:
         X, y = validation.validate_data(self, X, y, reset=anew, allow_nd=True)
@@ -180,7 +194,7 @@ class SKLearnClassifier(base.ClassifierMixin, _Estimator):  # type: ignore[misc,
         return (y[:, None] == self.classes_).astype("float32")
 
     def _targets(self, model: Model, X: Any, y: Any) -> Any:
-        """Return the labels in the form that the loss takes, and note what the outputs mean."""
+        """Return the labels in the form that the loss takes."""
         output, count = _sample_output(self, model, X), len(self.classes_)
         single = count == 2 and output.shape[1:] in ((), (1,))
         if not single and output.shape[1:] != (count,):
@@ -188,17 +202,7 @@ class SKLearnClassifier(base.ClassifierMixin, _Estimator):  # type: ignore[misc,
                 f"SKLearnClassifier expects a model with an output for each of the {count} "
                 f"classes, but its output has shape {(None, *output.shape[1:])}."
             )
-        loss = tree.flatten(model.loss)[0]
-        name = loss if isinstance(loss, str) else getattr(loss, "__name__", type(loss).__name__)
-        if output._logits is not None:
-            self._output_kind = "probabilities"
-        elif getattr(loss, "from_logits", False):
-            self._output_kind = "logits"
-        elif "hinge" in name.lower():
-            self._output_kind = "margins"
-        else:
-            self._output_kind = "probabilities" if "crossentropy" in name.lower() else "scores"
-        if "sparse" in name.lower():
+        if "sparse" in _outputs.loss_name(model):
             return np.searchsorted(self.classes_, y)
         return self._encoded(y)[:, 1].reshape(-1, *output.shape[1:]) if single else self._encoded(y)
 

@@ -1,5 +1,6 @@
 """Models as scikit-learn's estimators."""
 
+import functools
 import pickle
 import subprocess
 import sys
@@ -8,6 +9,8 @@ import numpy as np
 import pandas as pd
 import pytest
 import sklearn
+from scipy.special import expit
+from sklearn.base import clone
 from sklearn.datasets import make_blobs
 from sklearn.model_selection import GridSearchCV, cross_validate
 from sklearn.pipeline import make_pipeline
@@ -15,6 +18,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import check_estimator
 
 import dnn
+from dnn import layers
 from dnn.wrappers import SKLearnClassifier, SKLearnRegressor
 
 pytestmark = pytest.mark.cpu_only
@@ -92,8 +96,71 @@ def test_margins_are_not_taken_for_probabilities():
     x, y = X[INDICES < 2], LABELS[INDICES < 2]
     fitted = classifier(loss="hinge", activation=None, units=1).fit(x, y)
     assert fitted.predict(x).tolist() == y.tolist()
-    with pytest.raises(ValueError, match="Use `decision_function`"):
-        fitted.predict_proba(x)
+    assert not hasattr(fitted, "predict_proba")
+    assert not hasattr(make_pipeline(fitted), "predict_proba")
+    assert not hasattr(SKLearnClassifier(linear(x, x, "hinge", None)), "predict_proba")
+    assert hasattr(SKLearnClassifier(linear(x, x)), "predict_proba")
+
+
+def own_crossentropy(y_true, y_pred):
+    return dnn.ops.softplus(y_pred) - y_true * y_pred
+
+
+@pytest.mark.parametrize(("loss", "middle"), [(own_crossentropy, 0), ("mse", 0.5)])
+def test_a_raw_output_has_no_probabilities_and_the_threshold_of_its_loss(loss, middle):
+    fitted = classifier(loss=loss, activation=None, units=1).fit(X, INDICES > 0)
+    assert not hasattr(fitted, "predict_proba")
+    line = np.linspace([0, 3], [3, 0], 200)
+    expected = fitted.model_.predict(line, verbose=0)[:, 0] > middle
+    assert fitted.predict(line).tolist() == expected.tolist()
+
+
+def test_separate_logits_are_not_put_through_a_softmax():
+    loss = functools.partial(dnn.losses.binary_crossentropy, from_logits=True)
+    fitted = classifier(loss=loss, activation=None).fit(X, LABELS)
+    each = expit(fitted.model_.predict(X, verbose=0))
+    np.testing.assert_allclose(fitted.predict_proba(X), each / each.sum(1)[:, None], rtol=1e-4)
+
+
+def test_an_average_of_softmaxes_gives_probabilities():
+    x = dnn.Input((2,))
+    model = dnn.Model(x, layers.Average()([layers.Dense(3, "softmax")(x) for _ in range(2)]))
+    model.compile("adam", "mse")
+    fitted = SKLearnClassifier(model).fit(X, LABELS, verbose=0)
+    np.testing.assert_allclose(fitted.predict_proba(X), fitted.model_(X), rtol=1e-5)
+
+
+class Chain(dnn.Model):
+    def __init__(self):
+        super().__init__()
+        self.stack = parts()
+
+    def call(self, x):
+        return functools.reduce(lambda y, layer: layer(y), self.stack, x)
+
+
+def parts():
+    base = dnn.Sequential([layers.Dense(3), layers.BatchNormalization()])
+    return [layers.Normalization(), base, layers.BatchNormalization(), layers.Dense(2)]
+
+
+@pytest.mark.parametrize("make", [Chain, lambda: dnn.Sequential(parts())])
+def test_a_clone_keeps_what_fit_cannot_learn_and_forgets_the_rest(make):
+    model = make()
+    scaler, base, norm, head = model.layers
+    scaler.adapt(X)
+    model.compile("sgd", "mse")
+    model.fit(X, X, verbose=0)
+    base.trainable = head.bias.trainable = False
+    model.compile(dnn.optimizers.SGD(0.0), "mse")
+    trained = clone(SKLearnRegressor(model)).fit(X, X, epochs=0, verbose=0).model_
+    for layer, twin in zip((scaler, base), trained.layers, strict=False):
+        np.testing.assert_equal(twin.get_weights(), layer.get_weights())
+    np.testing.assert_array_equal(trained.layers[3].bias, head.bias)
+    assert len(trained.trainable_weights) == 3
+    assert not np.array_equal(trained.layers[3].kernel, head.kernel)
+    assert norm.moving_mean.numpy().any()
+    assert not trained.layers[2].moving_mean.numpy().any()
 
 
 def test_class_weights_go_by_label():
