@@ -3,7 +3,8 @@
 import os
 import unicodedata
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -25,8 +26,11 @@ class Folder:
     """The arguments that the loaders have in common.
 
     Args:
-        extensions: Of the files to read, in lower case.
-        unreadable: Extensions that deserve a warning, since their files are left out.
+        kind: What messages call the files to read.
+        wanted: Tells from its path whether a file is one of those.
+
+    Attributes:
+        paths: The files that `load` has found.
     """
 
     owner: str
@@ -39,10 +43,11 @@ class Folder:
     seed: int | None
     validation_split: float | None
     subset: str | None
-    follow_links: bool
+    follow_links: bool | None
     verbose: bool
-    extensions: tuple[str, ...]
-    unreadable: tuple[str, ...] = ()
+    kind: str
+    wanted: Callable[[str], bool]
+    paths: list[str] = field(default_factory=list, init=False)
 
     def __post_init__(self) -> None:
         owner, modes = self.owner, ("int", "categorical", "binary", None)
@@ -73,6 +78,7 @@ class Folder:
     def load(self, read: Callable[[str], Any], workers: int | None = None) -> Any:
         """Return the dataset of `read(path)` and its label, or a list of two for "both"."""
         paths, labels, names = self._index()
+        self.paths = paths
         classes = f" belonging to {len(names)} classes" if names else ""
         self._say(f"Found {len(paths)} files{classes}.")
         targets = None if labels is None else self._encoded(labels, names)
@@ -130,16 +136,13 @@ class Folder:
 
     def _files(self, folders: list[str]) -> list[list[str]]:
         """Return the files to read under each folder, in Keras's order."""
-        every = [sorted(_walk(folder, self.follow_links), key=_place) for folder in folders]
-        if left := [p for group in every for p in group if p.lower().endswith(self.unreadable)]:
-            warn(f"{self.owner} leaves out {len(left)} files such as {left[0]}. Convert them.")
-        groups = [[p for p in group if p.lower().endswith(self.extensions)] for group in every]
+        walk = _Walk(folders, self.follow_links)
+        groups = [sorted(filter(self.wanted, walk.files(x)), key=_place) for x in folders]
         if not any(groups):
             where = "the folders of " if isinstance(self.labels, str) else ""
             advice = " Make a folder for each class, or pass `labels=None`." if where else ""
             raise DNNValueError(
-                f"{self.owner} found no {', '.join(self.extensions)} files in "
-                f"{where}{self.directory}.{advice}"
+                f"{self.owner} found no {self.kind} files in {where}{self.directory}.{advice}"
             )
         return groups
 
@@ -222,14 +225,48 @@ def _place(path: str) -> tuple[str, str]:
 
 def _entries(folder: str) -> list[os.DirEntry[str]]:
     with os.scandir(folder) as entries:
-        visible = [e for e in entries if not e.name.startswith(".") and e.name not in _LITTER]
+        visible = [e for e in entries if not _is_litter(e.name)]
+    for entry in visible:
+        # A broken link with a suffix is reported when it is read, if it is a file to read.
+        if entry.is_symlink() and "." not in entry.name and not os.path.exists(entry):
+            raise DNNValueError(
+                f"{entry.path} is a link to {os.readlink(entry)}, which is not there. Mend or "
+                "remove the link."
+            )
     return sorted(visible, key=lambda entry: _composed(entry.name))
 
 
-def _walk(folder: str, follow_links: bool, above: tuple[str, ...] = ()) -> Iterator[str]:
-    real = os.path.realpath(folder)
-    for entry in () if real in above else _entries(folder):  # A link may lead back up.
-        if not entry.is_dir():
-            yield entry.path
-        elif follow_links or not entry.is_symlink():
-            yield from _walk(entry.path, follow_links, (*above, real))
+class _Walk:
+    """Lists the files under `folders`. If `follow_links` is None, no folder is entered twice."""
+
+    def __init__(self, folders: list[str], follow_links: bool | None) -> None:
+        self._follow_links = follow_links
+        self._starts = {Path(folder).resolve() for folder in folders}
+        self._seen: set[Path] = set()
+
+    def files(self, folder: str, above: tuple[Path, ...] = ()) -> Iterator[str]:
+        real = Path(folder).resolve()
+        if real in above or (above and self._follow_links is None and real in self._seen):
+            return
+        self._seen.add(real)
+        for entry in _entries(folder):
+            if not entry.is_dir():
+                yield entry.path
+            elif not entry.is_symlink() or self._enters(Path(entry).resolve()):
+                yield from self.files(entry.path, (*above, real))
+
+    def _enters(self, target: Path) -> bool:
+        if self._follow_links is not None:
+            return self._follow_links
+        for start in self._starts:
+            if start.is_relative_to(target):
+                return False
+            if target.is_relative_to(start) and not any(
+                map(_is_litter, target.relative_to(start).parts)
+            ):
+                return False
+        return True
+
+
+def _is_litter(name: str) -> bool:
+    return name.startswith(".") or name in _LITTER

@@ -1,8 +1,10 @@
 """`image_dataset_from_directory`."""
 
+import functools
 import math
 import os
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -11,15 +13,19 @@ from numpy.typing import NDArray
 from dnn import ops
 from dnn.core import arguments
 from dnn.core.dtypes import FLOATX
+from dnn.core.errors import DNNValueError
 from dnn.data import AUTOTUNE
 from dnn.graph.tensor import wrap
 from dnn.ops.image import INTERPOLATIONS
 from dnn.ops.nn.windows import check_data_format
 from dnn.preprocessing._folders import Folder
-from dnn.preprocessing._pillow import MODES, decode, in_mode, middle, pillow
+from dnn.preprocessing._modes import DIM, pillow
+from dnn.preprocessing._pillow import MODES, decode, middle
 
 _OWNER = "image_dataset_from_directory"
-_EXTENSIONS = (".bmp", ".gif", ".jfif", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp")
+# Pillow recognises these, but has no decoder of its own for them.
+_NOT_DECODED = ("BUFR", "EPS", "GRIB", "HDF5", "MPEG", "WMF")
+_NEED_A_PLUGIN = (".avif", ".heic", ".heif", ".jxl")
 
 
 def image_dataset_from_directory(
@@ -35,7 +41,7 @@ def image_dataset_from_directory(
     validation_split: float | None = None,
     subset: str | None = None,
     interpolation: str = "bilinear",
-    follow_links: bool = False,
+    follow_links: bool | None = None,
     crop_to_aspect_ratio: bool = False,
     pad_to_aspect_ratio: bool = False,
     data_format: str | None = None,
@@ -53,8 +59,12 @@ def image_dataset_from_directory(
         class_names: The subfolders to read, in the order of their labels; by default all, sorted.
         subset: "training", "validation", or "both" for a list of the two.
         interpolation: "area", or one of those of `ops.image.resize`.
+        follow_links: Whether to enter links to folders inside a class. By default a link is
+            entered unless that would read files twice.
     """
-    pillow(_OWNER)
+    known = pillow(_OWNER).registered_extensions()
+    readable = pillow(_OWNER).OPEN.keys() - _NOT_DECODED | {"MPO"}
+    suffixes = {suffix for suffix, name in known.items() if name in readable}
     arguments.choice(_OWNER, "format", format, ("tf",))
     mode = MODES[arguments.choice(_OWNER, "color_mode", color_mode, tuple(MODES))]
     size = arguments.positive_integers(_OWNER, "image_size", image_size, 2)
@@ -63,15 +73,25 @@ def image_dataset_from_directory(
     if crop_to_aspect_ratio and pad_to_aspect_ratio:
         raise arguments.invalid(_OWNER, "pad_to_aspect_ratio", "False when cropping", True)
 
+    @functools.cache
+    def common_peak() -> int:
+        """A dim 16-bit image is a dark one beside bright ones, and a mask beside other masks."""
+        peak = 0
+        for path in folder.paths:
+            if (peak := max(peak, decode(_OWNER, path).peak)) >= DIM:
+                break
+        return peak
+
     def read(path: str) -> NDArray[Any]:
-        image = in_mode(decode(_OWNER, path), mode, path)
+        picture = decode(_OWNER, path)
+        image = picture.in_mode(mode, common_peak() if 0 < picture.peak < DIM else None)
         if crop_to_aspect_ratio:
             image = image.crop(middle(image.height, image.width, size))
         pixels = np.atleast_3d(np.asarray(image))
         x = (_padded if pad_to_aspect_ratio else _resized)(pixels, size, method)
         return x.transpose(2, 0, 1) if first else x
 
-    return Folder(
+    folder = Folder(
         _OWNER,
         directory,
         labels=labels,
@@ -84,9 +104,26 @@ def image_dataset_from_directory(
         subset=subset,
         follow_links=follow_links,
         verbose=verbose,
-        extensions=_EXTENSIONS,
-        unreadable=(".avif", ".heic", ".heif"),
-    ).load(read, AUTOTUNE)
+        kind="image",
+        wanted=lambda path: _is_image(path, suffixes, readable),
+    )
+    return folder.load(read, AUTOTUNE)
+
+
+def _is_image(path: str, suffixes: set[str], formats: set[str]) -> bool:
+    suffix = os.path.splitext(path)[1].lower()
+    if suffix in suffixes:
+        return True
+    if suffix in _NEED_A_PLUGIN:
+        raise DNNValueError(
+            f"{_OWNER}: this Pillow cannot read {path}. Convert such files or move them away, or "
+            "register a plugin for them, such as pillow-heif."
+        )
+    # Scrapers leave names such as "0417", "a.jpg.1" and "a.jpg_large". Their content decides.
+    if not suffix[1:].isalpha() and os.path.isfile(path):
+        with suppress(pillow(_OWNER).UnidentifiedImageError), open(path, "rb") as file:
+            return pillow(_OWNER).open(file).format in formats
+    return False
 
 
 def _padded(x: NDArray[Any], size: Sequence[int], method: str) -> NDArray[Any]:

@@ -10,24 +10,17 @@ from typing import IO, Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from dnn.core import arguments, extras
+from dnn.core import arguments, files
 from dnn.core.dtypes import as_dtype
 from dnn.core.errors import DNNShapeError, DNNTypeError, DNNValueError, warn
 from dnn.ops.nn.windows import check_data_format
 from dnn.preprocessing._arrays import on_host
+from dnn.preprocessing._modes import ImageFileError, Picture, for_lower_bytes, is_deep, pillow
 
 File: TypeAlias = str | bytes | os.PathLike[str] | IO[bytes]
 
 MODES = {"grayscale": "L", "rgb": "RGB", "rgba": "RGBA"}
 _FILTERS = ("nearest", "bilinear", "bicubic", "hamming", "box", "lanczos")
-
-
-class ImageFileError(DNNValueError, OSError):
-    """A file is not an image that can be read. Pillow's own errors are OSErrors."""
-
-
-def pillow(needed_by: str, module: str = "Image") -> Any:
-    return extras.require(f"PIL.{module}", "image", needed_by)
 
 
 def load_img(
@@ -48,9 +41,8 @@ def load_img(
     """
     mode = MODES[arguments.choice("load_img", "color_mode", color_mode, tuple(MODES))]
     interpolation = arguments.choice("load_img", "interpolation", interpolation, _FILTERS)
-    image = decode("load_img", path)
-    if not (mode == "L" and _is_deep(image)):
-        image = in_mode(image, mode, path)
+    picture = decode("load_img", path)
+    image = picture.image if mode == "L" and is_deep(picture.image) else picture.in_mode(mode)
     if target_size is None:
         return image
     # Scripts often pass a model's input shape, with its channels.
@@ -68,17 +60,31 @@ def middle(height: int, width: int, size: Sequence[int]) -> tuple[int, int, int,
     return left, top, left + columns, top + rows
 
 
-def decode(owner: str, file: File) -> Any:
+def decode(owner: str, file: File) -> Picture:
     """Return the upright image in a file, or the first if there are several."""
-    images, transforms = pillow(owner), pillow(owner, "ImageOps")
+    pillow(owner)
     if isinstance(file, str | bytes | os.PathLike):
         content: IO[bytes] = io.BytesIO(Path(os.fsdecode(file)).read_bytes())
     elif hasattr(file, "read"):
         content = file
     else:
         raise DNNTypeError(f"{owner} expects a path or a binary file, got {type(file).__name__}.")
+    image, lower_tiles = _loaded(owner, content, _title(file))
+
+    def lower() -> Any:
+        values = np.asarray(_loaded(owner, content, _title(file), lower_tiles)[0])
+        return values[..., 1:2] if lower_tiles[0].args == "RGBA" else values[..., :3]
+
+    return Picture(image, _title(file), lower if any(lower_tiles) else None)
+
+
+def _loaded(owner: str, content: IO[bytes], title: str, tiles: Any = None) -> tuple[Any, Any]:
+    """Return the image, and the tiles with which to read the bytes that it leaves out."""
+    images, transforms = pillow(owner), pillow(owner, "ImageOps")
     try:
         image = images.open(content)
+        image.tile = tiles or image.tile
+        lower_tiles = list(map(for_lower_bytes, image.tile or ()))
         image.load()
     except MemoryError:
         raise
@@ -86,37 +92,15 @@ def decode(owner: str, file: File) -> Any:
         unknown = isinstance(error, images.UnidentifiedImageError)
         reason = "it is in no format that Pillow knows" if unknown else str(error).rstrip(".")
         raise ImageFileError(
-            f"Could not read {_title(file)} as an image: {reason}. Replace or remove it."
+            f"Could not read {title} as an image: {reason}. Replace or remove it."
         ) from error
     # Faulty metadata does not spoil the pixels. Pillow turns them before it rewrites the tags.
     with suppress(Exception):
         transforms.exif_transpose(image, in_place=True)
     # Pillow opens the 16 bits of these formats as 32, or in the byte order of the file.
     if image.mode == "I;16B" or (image.mode == "I" and image.format in ("PNG", "PPM")):
-        return images.fromarray(np.asarray(image).astype(np.uint16))
-    return image
-
-
-def in_mode(image: Any, mode: str, file: File) -> Any:
-    """Return the image with 8 bits a channel. Pillow alone would clip a deeper one to 255."""
-    if _is_deep(image):
-        values = np.asarray(image)
-        if image.mode.startswith("I;16"):
-            values = values >> 8
-        elif not np.array_equal(values, np.clip(np.rint(values), 0, 255)):
-            raise ImageFileError(
-                f"{_title(file)} holds {values.dtype} values from {values.min()} to "
-                f"{values.max()}, which have no agreed 8-bit form. Read it with "
-                'load_img(color_mode="grayscale"), and scale it yourself.'
-            )
-        image = pillow("load_img").fromarray(values.astype(np.uint8))
-    elif image.mode in ("P", "LAB"):  # These have no direct way to every other mode.
-        image = image.convert("RGBA" if image.mode == "P" else "RGB")
-    return image if image.mode == mode else image.convert(mode)
-
-
-def _is_deep(image: Any) -> bool:
-    return image.mode[0] in "IF"
+        image = images.fromarray(np.asarray(image).astype(np.uint16))
+    return image, lower_tiles
 
 
 def _title(file: File) -> str:
@@ -188,13 +172,17 @@ def save_img(
     image = array_to_img(x, data_format, scale)
     if image.mode == "RGBA" and chosen == "JPEG":
         warn("save_img: JPEG has no transparency, so the alpha channel is dropped.")
-        image = image.convert("RGB")
+        image = Picture(image, _title(path)).in_mode("RGB")
     elif image.mode == "I" and chosen == "PNG":
+        if (largest := image.getextrema()[1]) > 0xFFFF:
+            raise DNNValueError(
+                f"save_img: PNG holds values up to 65535, but got {largest}. Save it as TIFF."
+            )
         image = image.convert("I;16")
     # Encoded first, so that a failure leaves an existing file as it was.
     encoded = io.BytesIO()
     image.save(encoded, chosen, **kwargs)
     if isinstance(path, str | bytes | os.PathLike):
-        Path(os.fsdecode(path)).write_bytes(encoded.getvalue())
+        files.replace(path, encoded.getvalue())
     else:
         path.write(encoded.getvalue())

@@ -26,7 +26,7 @@ def text_dataset_from_directory(
     seed: int | None = None,
     validation_split: float | None = None,
     subset: str | None = None,
-    follow_links: bool = False,
+    follow_links: bool | None = None,
     format: str = "tf",
     verbose: bool = True,
     *,
@@ -61,7 +61,8 @@ def text_dataset_from_directory(
         subset=subset,
         follow_links=follow_links,
         verbose=verbose,
-        extensions=(".txt",),
+        kind=".txt",
+        wanted=lambda path: path.lower().endswith(".txt"),
     ).load(lambda path: _read(path, encoding)[:max_length])
 
 

@@ -50,7 +50,7 @@ def test_signatures_are_those_of_keras():
             inspect.signature(getattr(x, name)).parameters.values() for x in (utils, keras.utils)
         ]
         ours, theirs = ([(p.name, p.default) for p in s if p.kind != p.KEYWORD_ONLY] for s in both)
-        assert ours == theirs
+        assert ours == [(key, None if key == "follow_links" else x) for key, x in theirs]
 
 
 def test_tensors_and_arrays_stay_what_and_where_they_are():

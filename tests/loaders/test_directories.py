@@ -205,11 +205,13 @@ def test_links_are_followed_on_request_and_never_in_a_circle(notes):
 def test_warnings(notes):
     with pytest.warns(DNNWarning, match=r"validation files lack the classes \['a'\].*`seed`"):
         text_dataset_from_directory(notes, shuffle=False, validation_split=0.2, subset="both")
-    write(notes, {"a/1.png": b"", "b/IMG.HEIC": b""})
-    with (
-        pytest.warns(DNNWarning, match=r"\['b'\] have no files"),
-        pytest.warns(DNNWarning, match="HEIC"),
-    ):
+    write(
+        notes,
+        {
+            "a/1.png": b"",
+        },
+    )
+    with pytest.warns(DNNWarning, match=r"\['b'\] have no files"):
         assert image_dataset_from_directory(notes).class_names == ["a", "b"]
 
 
@@ -241,3 +243,42 @@ def test_a_folder_without_classes_says_what_to_do(notes):
         text_dataset_from_directory(Path(notes, "a", "x"))
     with pytest.raises(FileNotFoundError, match="missing"):
         text_dataset_from_directory(notes / "missing")
+
+
+def test_by_default_each_linked_folder_is_read_once(notes, tmp_path_factory):
+    store = write(tmp_path_factory.mktemp("store"), {"1.txt": b"", "deep/2.TXT": b""})
+    links = {"a/0": store / "deep", "a/1": store, "a/2": store, "a/b": notes / "b/x", "a/up": notes}
+    for name, target in links.items():
+        (notes / name).symlink_to(target)
+    found = text_dataset_from_directory(notes).file_paths
+    assert len(found) == len({Path(path).resolve() for path in found}) == 22
+    (notes / "c").symlink_to(store / "unmounted")
+    with pytest.raises(DNNValueError, match=r"c is a link to .*unmounted, which is not there"):
+        text_dataset_from_directory(notes)
+
+
+def test_every_format_that_pillow_reads_is_found(tmp_path):
+    picture = Image.new("RGB", (16, 16), (9, 99, 199))
+    write(tmp_path, {f"a.{x}": picture for x in ("ppm", "TGA", "pcx", "Jpe", "sgi", "ico", "dib")})
+    png = write(tmp_path, {"b.png": picture}).joinpath("b.png").read_bytes()
+    write(tmp_path, dict.fromkeys(["0417", "b.png.1", "b.png_large"], png))
+    write(tmp_path, dict.fromkeys(["LICENSE", "boxes.xml", "features.h5", "film.mpg"], b"text"))
+    x = whole(image_dataset_from_directory(tmp_path, None, image_size=1))
+    np.testing.assert_allclose(x[:, 0, 0], [[9, 99, 199]] * 11, atol=2)
+    with pytest.raises(DNNValueError, match=r"cannot read .*IMG\.HEIC"):
+        image_dataset_from_directory(write(tmp_path, {"IMG.HEIC": b""}), None)
+
+
+@pytest.mark.parametrize(
+    ("values", "expected"),
+    [([1, 3, 0], [1, 3, 0]), ([200, 1024, 51400], [0, 4, 200]), ([3, 4000], None)],
+)
+def test_the_images_of_16_bits_in_a_folder_share_a_scale(tmp_path, values, expected):
+    planes = [Image.fromarray(np.full((2, 2), value, np.uint16)) for value in values]
+    write(tmp_path, {f"{i}.png": plane for i, plane in enumerate(planes)})
+    dataset = image_dataset_from_directory(tmp_path, None, image_size=1, shuffle=False)
+    if expected:
+        assert whole(dataset)[:, 0, 0, 0].tolist() == expected
+    else:
+        with pytest.raises(DNNValueError, match="only 9 to 12"):
+            whole(dataset)

@@ -2,6 +2,7 @@ import io
 import struct
 import subprocess
 import sys
+import zlib
 from pathlib import Path
 
 import numpy as np
@@ -177,3 +178,57 @@ def test_importing_dnn_loads_no_loader():
     )
     root = Path(__file__).parents[2]
     assert subprocess.check_output([sys.executable, "-c", script], cwd=root, text=True) == "\n"
+
+
+def png_of_16_bits(x):
+    """Pillow writes 16 bits only in grey."""
+    kind = {1: 0, 2: 4, 3: 2, 4: 6}[x.shape[2]]
+    rows = b"".join(b"\0" + row.astype(">u2").tobytes() for row in x)
+    head = struct.pack(">2I5B", x.shape[1], x.shape[0], 16, kind, 0, 0, 0)
+    content = b"\x89PNG\r\n\x1a\n"
+    for name, data in {b"IHDR": head, b"IDAT": zlib.compress(rows), b"IEND": b""}.items():
+        content += len(data).to_bytes(4) + name + data + zlib.crc32(name + data).to_bytes(4)
+    return io.BytesIO(content)
+
+
+@pytest.mark.parametrize("channels", [1, 2, 3, 4])
+def test_small_values_of_16_bits_are_not_black(channels):
+    colors = RGB[..., : 1 if channels < 3 else 3].astype(int)
+
+    def loaded(x):
+        opaque = np.full((6, 10, channels - x.shape[2]), 0xFFFF)
+        return load_img(png_of_16_bits(np.concatenate([x, opaque], 2)))
+
+    for stored, expected in [(colors % 4,) * 2, (0 * colors,) * 2, (colors * 256 + 7, colors)]:
+        np.testing.assert_array_equal(loaded(stored), np.broadcast_to(expected, RGB.shape))
+    with pytest.raises(DNNValueError, match="only 9 to 12"):
+        loaded(colors * 16)
+
+
+def test_white_in_a_mask_of_16_bits_does_not_blacken_its_labels():
+    mask = load_img(encoded(np.uint16([[0, 1, 2, 0xFFFF]])))
+    assert np.asarray(mask)[0, :, 0].tolist() == [0, 1, 2, 255]
+
+
+@pytest.mark.parametrize("mode", ["RGBA", "LA", "P"])
+@pytest.mark.parametrize("ink", [0, 255])
+def test_a_drawing_that_is_all_in_the_alpha_is_seen(mode, ink):
+    alpha = np.uint8(255 * np.eye(6))
+    drawing = np.dstack([np.full((6, 6, 3), ink, np.uint8), alpha])
+    for color_mode in ("rgb", "grayscale"):
+        x = img_to_array(load_img(encoded(drawing, mode=mode), color_mode))
+        np.testing.assert_allclose(x[..., 0], alpha if ink else 255 - alpha, atol=1)
+
+
+def test_black_ink_is_seen_beside_a_little_colour_and_a_cutout_is_as_in_keras():
+    drawing = np.zeros((8, 8, 4), np.uint8)
+    drawing[1, :, 3], drawing[4, 4] = 255, (255, 0, 0, 255)
+    x = np.asarray(load_img(encoded(drawing)))
+    assert [x[i, i].tolist() for i in (0, 1, 4)] == [[255] * 3, [0] * 3, [255, 0, 0]]
+    drawing[1, :, 1] = 200
+    np.testing.assert_array_equal(load_img(encoded(drawing)), drawing[..., :3])
+
+
+def test_values_that_png_cannot_hold_are_not_clipped():
+    with pytest.raises(DNNValueError, match="up to 65535"):
+        save_img(io.BytesIO(), np.full((2, 2, 1), 70000), file_format="png", scale=False)

@@ -160,7 +160,8 @@ def test_methods_have_the_same_signatures(method):
 NOT_IN_KERAS = {"Iterator", "SigmoidCrossEntropy", "SoftmaxCrossEntropy"}
 FURTHER_DEFAULTS = {
     "categorical_generalized_cross_entropy": {"q": 0.5},
-    "text_dataset_from_directory": {"encoding": None},
+    "text_dataset_from_directory": {"follow_links": None, "encoding": None},
+    "image_dataset_from_directory": {"follow_links": None},
 }
 
 
