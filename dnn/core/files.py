@@ -1,5 +1,6 @@
 """Writing a file whole or not at all, and opening one to read. Any format may use these."""
 
+import errno
 import os
 import re
 import stat
@@ -10,9 +11,13 @@ from typing import IO, Any
 
 from dnn.core import arguments
 from dnn.core.communicator import on_first
-from dnn.core.errors import DNNValueError
+from dnn.core.errors import DNNError, DNNValueError
 
 _SIBLING = re.compile(r"\.dnn-([0-9a-f]{8})-([0-9]{1,9})-[0-9a-f]{8}\.tmp")
+
+
+class ProtectedFileError(DNNError, PermissionError):
+    """A file that this user may not write to was to be replaced."""
 
 
 def is_path(place: Any) -> bool:
@@ -26,8 +31,13 @@ def name_of(place: Any) -> str:
 
 
 @contextmanager
-def replacing(place: Any) -> Iterator[IO[bytes]]:
-    """Yield an empty file, whose contents go to `place` once the block has ended well."""
+def replacing(place: Any, *, sync: bool = True) -> Iterator[IO[bytes]]:
+    """Yield an empty file, whose contents go to `place` once the block has ended well.
+
+    Args:
+        sync: Wait for the disk, and clear the folder of what killed saves have left. That is too
+            slow for files that are written by the thousand.
+    """
     if not is_path(place):
         _require_binary(place, "write")
         with _spooled_into(place) as file:
@@ -36,19 +46,24 @@ def replacing(place: Any) -> Iterator[IO[bytes]]:
         with open(place, "wb") as stream, _spooled_into(stream) as file:
             yield file
     else:
-        with _sibling(path := os.path.realpath(os.fsdecode(place))) as file:
+        folder = os.path.dirname(path := os.path.realpath(os.fsdecode(place)))
+        if sync:
+            _remove_orphans(folder)
+        with _sibling(path) as file:
             yield file
             with suppress(OSError):
                 os.chmod(file.name, stat.S_IMODE(os.stat(path).st_mode))
-            os.fsync(file.fileno())
+            if sync:
+                os.fsync(file.fileno())
             file.close()
             os.replace(file.name, path)
-        _sync_folder(os.path.dirname(path))
+        if sync:
+            _sync_folder(folder)
 
 
-def replace(place: Any, contents: bytes) -> None:
+def replace(place: Any, contents: bytes, *, sync: bool = True) -> None:
     """Write `contents` to `place`, whole or not at all."""
-    with replacing(place) as file:
+    with replacing(place, sync=sync) as file:
         rest = memoryview(contents)
         while rest:  # The file has no buffer, so it may take only a part.
             rest = rest[file.write(rest) :]
@@ -73,9 +88,12 @@ def check_writable(path: Any) -> None:
 @contextmanager
 def _sibling(path: str) -> Iterator[IO[bytes]]:
     """Yield a new file beside `path`, which is removed unless the block renames it."""
+    if os.path.exists(path) and not os.access(path, os.W_OK):  # A rename would not ask.
+        raise ProtectedFileError(
+            errno.EACCES, "The file is write-protected. Choose another name, or allow writing", path
+        )
     folder = os.path.dirname(path)
     os.makedirs(folder, exist_ok=True)
-    _remove_orphans(folder)
     name = os.path.join(folder, f".dnn-{_host()}-{os.getpid()}-{os.urandom(4).hex()}.tmp")
     try:
         with open(name, "x+b", buffering=0) as file:

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from dnn.callbacks.progress import printable
-from dnn.core import arguments, tree
+from dnn.core import arguments, files, tree
 from dnn.core.errors import DNNValueError
 from dnn.core.extras import require
 from dnn.layers import InputLayer, Layer
@@ -106,8 +106,7 @@ def plot_model(
     data = graph.to_string().encode()
     if kind not in ("dot", "gv"):
         data = _render(data, kind)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_bytes(data)
+    files.replace(path, data)
     if "IPython" not in sys.modules or kind not in ("png", "jpg", "jpeg", "svg"):
         return None
     from IPython.display import SVG, Image

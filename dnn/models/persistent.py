@@ -59,7 +59,9 @@ class Persistent(Trainer):
         or not at all. One that ends in `.keras` gets an archive that Keras opens too. Without
         `include_optimizer`, the model loads uncompiled.
         """
-        arguments.reject_unsupported("save", zipped=zipped)
+        if zipped is not None and not (zipped and checkpoints.is_archive(filepath, "model")):
+            expected = 'left out: a name that ends in ".keras" gets an archive, and never a folder'
+            raise arguments.invalid("save", "zipped", expected, zipped)
         compiled = arguments.flag("save", "include_optimizer", include_optimizer)
         checkpoints.save_for_user(self, filepath, "model", overwrite, compiled=compiled)
 

@@ -183,6 +183,6 @@ def save_img(
     encoded = io.BytesIO()
     image.save(encoded, chosen, **kwargs)
     if isinstance(path, str | bytes | os.PathLike):
-        files.replace(path, encoded.getvalue())
+        files.replace(path, encoded.getvalue(), sync=False)
     else:
         path.write(encoded.getvalue())

@@ -1,10 +1,11 @@
 """Saving and loading: contents, container and file put together."""
 
+import functools
 import io
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import IO, Any
+from typing import IO, Any, ParamSpec, TypeVar
 
 from dnn import xumo
 from dnn.core import allowance, arguments, catalogue, communicator, files, seeds
@@ -15,8 +16,32 @@ from dnn.saving.checkpoint import structure
 from dnn.saving.checkpoint.contents import Contents, Scope
 from dnn.saving.checkpoint.matching import listing
 from dnn.saving.errors import blaming
+from dnn.training.interrupts import HeldInterrupt
+
+_P = ParamSpec("_P")
+_T = TypeVar("_T")
 
 _KERAS_HOOKS = ("save_own_variables", "save_assets")
+_OTHER_FORMATS = (
+    *(".safetensors", ".onnx", ".tflite", ".pb", ".pt", ".pth", ".gguf", ".mlmodel", ".msgpack"),
+    *(".npy", ".npz", ".mat", ".pkl", ".pickle", ".joblib", ".json", ".yaml", ".yml", ".csv"),
+    *(".txt", ".zip", ".tar", ".tgz", ".gz", ".bz2", ".xz"),
+)
+
+
+def _uninterrupted(function: Callable[_P, _T]) -> Callable[_P, _T]:
+    """Hold Ctrl-C back until the function has returned, and its objects are gone.
+
+    h5py calls Python from libhdf5 and from finalizers, which drop the interrupt or take it for
+    a failure to read.
+    """
+
+    @functools.wraps(function)
+    def run(*args: _P.args, **kwargs: _P.kwargs) -> _T:
+        with HeldInterrupt():
+            return function(*args, **kwargs)
+
+    return run
 
 
 def save_model(model: Any, filepath: Any, overwrite: bool = True, **kwargs: Any) -> None:
@@ -26,6 +51,7 @@ def save_model(model: Any, filepath: Any, overwrite: bool = True, **kwargs: Any)
     model.save(filepath, overwrite, **kwargs)
 
 
+@_uninterrupted
 def load_model(
     filepath: Any,
     custom_objects: Mapping[str, Any] | None = None,
@@ -69,10 +95,11 @@ def from_keras_config(node: Any, custom_objects: Mapping[str, Any] | None) -> An
         return loading.from_config(node)
 
 
+@_uninterrupted
 def save(model: Any, place: Any, scope: Scope, overwrite: bool = True, **options: Any) -> Contents:
     from dnn.saving.checkpoint import hdf5  # h5py is slow to import.
 
-    zipped = _is_archive(place, scope)
+    zipped = is_archive(place, scope)
     if not overwrite and files.is_path(place) and os.path.lexists(place):
         raise FileExistsError(f"{files.name_of(place)} exists, and `overwrite` is False.")
     contents = Contents(model, scope, **options)
@@ -87,9 +114,11 @@ def save(model: Any, place: Any, scope: Scope, overwrite: bool = True, **options
 
 
 def save_for_user(model: Any, place: Any, scope: Scope, overwrite: bool, **options: Any) -> None:
+    overwrite = arguments.flag("save", "overwrite", overwrite)
     files.once(place, lambda: advise(model, save(model, place, scope, overwrite, **options)))
 
 
+@_uninterrupted
 def load_weights(model: Any, place: Any, skip_mismatch: bool, by_name: bool = False) -> None:
     with _reading(place, keras=True) as tree:
         if not isinstance(tree, dict):
@@ -103,6 +132,7 @@ def load_weights(model: Any, place: Any, skip_mismatch: bool, by_name: bool = Fa
         warn(f"Some weights were not loaded from {files.name_of(place)}.{skipped}")
 
 
+@_uninterrupted
 def restore(model: Any, place: Any) -> Any:
     """Put all that training goes on from into `model`, and return the extra state."""
     if communicator.local.world is not None:
@@ -125,6 +155,7 @@ def _from_first_rank(path: Any) -> IO[bytes]:
     return copy
 
 
+@_uninterrupted
 def read_extra(place: Any) -> Any:
     with _reading(place) as tree:
         return restoring.plain(tree["extra"])
@@ -132,7 +163,7 @@ def read_extra(place: Any) -> Any:
 
 def check(model: Any, path: Any, scope: Scope, quiet: bool) -> None:
     """Raise if `save` would. Unless `quiet`, warn of what loading will need or cannot do."""
-    zipped = _is_archive(path, scope)
+    zipped = is_archive(path, scope)
     files.check_writable(path)
     contents = Contents(model, scope)
     if quiet:
@@ -191,9 +222,9 @@ def pickled(model: Any) -> tuple[Any, tuple[Any, ...]]:
     return restoring.from_memory, (tree, contents.encoder.needed)
 
 
-def _is_archive(place: Any, scope: Scope) -> bool:
+def is_archive(place: Any, scope: Scope) -> bool:
     name = os.fsdecode(place).lower() if files.is_path(place) else ""
-    if name.endswith(".onnx") or (name.endswith(".keras") and scope != "model"):
+    if name.endswith(_OTHER_FORMATS) or (name.endswith(".keras") and scope != "model"):
         raise DNNValueError(
             f"The suffix of {files.name_of(place)} stands for another format than that of "
             f'{"a checkpoint" if scope == "model" else "weights alone"}. End the name with ".h5".'

@@ -51,8 +51,15 @@ class Outline:
         parts = (attributes.get(f"{attribute}{i}", []) for i in range(len(attributes)))
         return attributes.get(attribute) or [name for part in parts for name in part]
 
+    def listed_paths(self, group: str) -> list[str]:
+        """Return the paths of the arrays that a group's `weight_names` list."""
+        # h5py reads a name that begins with a slash as a path from the root.
+        names = self.names(group, "weight_names")
+        return [name[1:] if name.startswith("/") else joined(group, name) for name in names]
+
     def _walk(self, file: IO[bytes], root: Any) -> None:
         pending, seen = [("", root)], {root.id}
+        datasets = []
         while pending:
             path, group = pending.pop()
             wanted = [n for n in group.attrs if n in _TEXTS or n.rstrip("0123456789") in _LISTS]
@@ -67,7 +74,11 @@ class Outline:
                 if isinstance(member, h5py.Group):
                     pending.append((inner, member))
                 else:
-                    self.arrays[inner] = _Array(file, self.size, group, name)
+                    datasets.append((inner, group, name))
+        listed = {path for group in self.groups for path in self.listed_paths(group)}
+        for path, group, name in datasets:  # Users add others than Keras's, such as class names.
+            if path in listed or path.split("/")[-2:-1] == ["vars"]:
+                self.arrays[path] = _Array(file, self.size, group, name)
 
     def _strings(self, group: Any, name: str) -> list[str]:
         attribute = group.attrs.get_id(name)
@@ -215,9 +226,7 @@ class KerasFile:
 
     def named_arrays(self, group: str) -> list[tuple[str, Stored]]:
         """Return the arrays that a group's `weight_names` list."""
-        names = self.outline.names(group, "weight_names")
-        # h5py reads a name that begins with a slash as a path from the root.
-        paths = [name[1:] if name.startswith("/") else joined(group, name) for name in names]
+        names, paths = self.outline.names(group, "weight_names"), self.outline.listed_paths(group)
         return [(name, self.outline.arrays[path]) for name, path in zip(names, paths, strict=True)]
 
     @property
