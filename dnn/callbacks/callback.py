@@ -2,6 +2,7 @@
 
 import os
 import re
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 from dnn import xumo
@@ -111,6 +112,10 @@ class Callback:
 
     def _settle(self) -> None:
         """Give the model back the weights that it trains, if the callback has swapped them."""
+
+    def _as_validated(self) -> AbstractContextManager[None]:
+        """Surround a block in which the model has the weights that the callback validates with."""
+        return nullcontext()
 
     def _close(self) -> None:
         """Release what the callback holds. This runs however the loop ends."""

@@ -5,7 +5,7 @@ import os
 import re
 import string
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -130,7 +130,8 @@ class ModelCheckpoint(MonitorCallback):
             if self._holds_better(path, score):
                 return
             record = {"monitor": self.monitor, "score": score}
-        self.model._save(path, self.save_weights_only, record)
+        with self._scored_weights() if self.save_best_only else nullcontext():
+            self.model._save(path, self.save_weights_only, record)
         self.best, self._inherited = self.best if score is None else score, None
         self._say(f"Epoch {self._epoch + 1}: saved {path}")
         if self.keep_last:

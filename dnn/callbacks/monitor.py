@@ -2,7 +2,8 @@
 
 import math
 import operator
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import numpy as np
@@ -60,6 +61,15 @@ class MonitorCallback(Callback):
 
     def _join(self, run: Any) -> None:
         self._run = run
+
+    @contextmanager
+    def _scored_weights(self) -> Iterator[None]:
+        """Surround a block in which the model has the weights that earned the monitored score."""
+        with ExitStack() as stack:
+            if self._run and self.monitor.startswith("val_"):
+                for callback in self._run.hooks.callbacks:
+                    stack.enter_context(callback._as_validated())
+            yield
 
     def _skips_validation(self) -> bool:
         run = self._run

@@ -72,7 +72,8 @@ class EarlyStopping(MonitorCallback):
         improved = reached or self._is_improvement(value, self.best)
         if improved:
             if self.restore_best_weights:
-                self.best_weights = self.model.get_weights()
+                with self._scored_weights():
+                    self.best_weights = self.model.get_weights()
             self.best, self.best_epoch = value, epoch
             if self.baseline is None or self._is_improvement(value, self.baseline):
                 self.wait = 0

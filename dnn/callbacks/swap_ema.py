@@ -1,5 +1,7 @@
 """Evaluating with the moving averages of the weights."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from dnn.callbacks.callback import Callback
@@ -42,15 +44,29 @@ class SwapEMAWeights(Callback):
         self._settle()
 
     def _swap_in(self) -> None:
-        if not self._swapped:
-            weights = self.model.trainable_weights
-            self._optimizer().swap_ema(weights)
-            self._swapped = weights
+        optimizer = self._optimizer()
+        # A checkpoint that was written during a swap loads with the averages in place.
+        shown = set(optimizer._averages.swapped)
+        weights = [weight for weight in self.model.trainable_weights if weight not in shown]
+        optimizer.swap_ema(weights)
+        self._swapped += weights
 
     def _settle(self) -> None:
         if self._swapped:
-            self._optimizer().swap_ema(self._swapped)
+            optimizer = self._optimizer()
+            shown = set(optimizer._averages.swapped)
+            optimizer.swap_ema([weight for weight in self._swapped if weight in shown])
             self._swapped = []
+
+    @contextmanager
+    def _as_validated(self) -> Iterator[None]:
+        was_swapped = bool(self._swapped)
+        self._swap_in()
+        try:
+            yield
+        finally:
+            if not was_swapped:
+                self._settle()
 
     def _close(self) -> None:
         self._settle()

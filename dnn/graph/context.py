@@ -30,6 +30,9 @@ class Context(threading.local):
     differentiating = False
     """Whether a backward pass is running."""
 
+    updating = False
+    """Whether an optimizer is writing to weights."""
+
     plan_observer: Any = None
     """The `Stopwatch` of `explain` and `profile`: it notes where ops come from, and runs plans."""
 

@@ -4,6 +4,7 @@ import operator
 from collections.abc import Callable
 from functools import cached_property
 from typing import Any, Self
+from weakref import WeakSet
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,11 +14,14 @@ from dnn.core import absent, catalogue, checks, journal, revision
 from dnn.core.dtypes import FLOATX, as_dtype
 from dnn.core.errors import DNNShapeError, DNNValueError
 from dnn.core.names import Name
-from dnn.graph.context import context, no_grad
+from dnn.graph.context import context, no_grad, overriding
 from dnn.graph.flushing import UPDATING
 from dnn.graph.tape import flush, tape_for
 from dnn.graph.tensor import Tensor, TensorLike, as_array, borrow, traces, wrap
 from dnn.xumo import Array
+
+followers: WeakSet[Any] = WeakSet()
+"""The moving averages, whose `follow` hears of each write to a weight that is not training."""
 
 
 def _augmented(operation: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
@@ -30,6 +34,11 @@ def _augmented(operation: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any
         return result
 
     return apply
+
+
+def _is_outside_training() -> bool:
+    """Tell whether no step, no layer and no optimizer is running."""
+    return context.stream is None and context.caller is None and not context.updating
 
 
 @absent.members
@@ -48,6 +57,8 @@ class Param(Tensor):
     _exposed = True
     # What `Tracked` has, which a Tensor could not afford.
     _watched = False
+    # Whether any of the `followers` may know it.
+    _is_followed = False
     _unrelated = frozenset({"grad", "_derived", "_array"})
 
     initializer: Callable[..., Any] | None = None
@@ -148,6 +159,8 @@ class Param(Tensor):
 
     def assign(self, value: TensorLike) -> Self:
         """Replace the values with a copy of `value`, which must have the same shape."""
+        if self._is_followed and _is_outside_training():
+            return self._tell_followers(lambda: self.assign(value))
         if isinstance(value, Tensor) and self._is_recorded(value):
             with no_grad():
                 new = value.astype(self.dtype)
@@ -160,6 +173,21 @@ class Param(Tensor):
         array = self._checked(value)
         with xumo.Device.of(self) as device:
             self._adopt(device.xm.array(device.put(array), order="C"), exposed=False)
+        return self
+
+    def _load(self, array: Array) -> None:
+        """Like `_adopt`, for values that take the place of trained ones."""
+        if self._is_followed:
+            self._tell_followers(lambda: self._adopt(array))
+        else:
+            self._adopt(array)
+
+    def _tell_followers(self, write: Callable[[], Any], *, relative: bool = False) -> Self:
+        old = self.data
+        with journal.Transaction(), overriding(updating=True):
+            write()
+            for follower in list(followers):
+                follower.follow(self, old, relative)
         return self
 
     def _is_recorded(self, value: Tensor) -> bool:
@@ -179,6 +207,8 @@ class Param(Tensor):
         return self._combine(operator.sub, value)
 
     def _combine(self, function: Callable[[Array, Array], Array], value: TensorLike) -> Self:
+        if self._is_followed and _is_outside_training():
+            return self._tell_followers(lambda: self._combine(function, value), relative=True)
         if not isinstance(value, Tensor):
             array = as_array(value, self.dtype)
             # A number from the host goes to a GPU as an argument, with no copy.

@@ -50,6 +50,7 @@ def _draw(weight: Param) -> None:
 def _restart(optimizer: Optimizer) -> None:
     """Forget the steps taken. What they left belongs to weights that are gone."""
     optimizer._iterations.assign(0)
+    journal.write(optimizer._averages, "swapped", ())
     for weight, state in optimizer._kept.items():
         for name, first in optimizer._new_state(weight).items():
             state[name].assign(first)

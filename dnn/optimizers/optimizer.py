@@ -223,6 +223,11 @@ class Optimizer(StateOwner):
             tensors = list(map(wrap, arrays))
         if not self.built:
             self._build_once(variables)
+        elif weights[0] not in self._kept and context.stream is None and not self._added:
+            # A model checks for itself, and so does a subclass that keeps its state by position.
+            self._refuse_strangers(variables)
+        if self.use_ema and not update.is_traced():
+            self._averages.prepare_to_train()
         if self._iterations._has_pending_write() or self._learning_rate._has_pending_write():
             flush()
         if not xumo.gpu_in_use():
@@ -261,9 +266,9 @@ class Optimizer(StateOwner):
         """Return the weights and `variables` that a step from these values gives; change none."""
         weights = list(self._built_for)
         with journal.suspended(), journal.Transaction(keep=False), revocable_updates():
-            self.set_weights(optimizer_variables)
             for weight, value in self._matched(weights, list(trainable_variables), "").items():
                 weight.assign(value)
+            self.set_weights(optimizer_variables)
             self.apply(grads)
             return [wrap(w.data) for w in weights], [wrap(v.data) for v in self.variables]
 

@@ -16,6 +16,7 @@ from dnn.core.serialization import Stored
 from dnn.graph import Param, TensorLike, no_grad
 from dnn.graph.tape import flush
 from dnn.graph.tensor import wrap
+from dnn.optimizers.averages import MovingAverages
 from dnn.optimizers.schedules import LearningRateSchedule
 from dnn.xumo import Array
 
@@ -38,7 +39,8 @@ class StateOwner(Configurable):
     _optional_slots: ClassVar[Mapping[str, str]] = {}
     # A skipped update still asks the schedule, and itself looks at what its weights hold.
     _unrelated = Configurable._unrelated | {
-        *("_rate_schedule", "_built_for", "_kept", "_slots", "_undecayed", "_reported")
+        *("_rate_schedule", "_built_for", "_kept", "_slots", "_undecayed", "_reported"),
+        "_averages",
     }
 
     def __init__(self, learning_rate: Rate) -> None:
@@ -50,6 +52,7 @@ class StateOwner(Configurable):
         self._built_for: dict[Param, int] = {}
         self._kept: dict[Param, dict[str, Param]] = {}
         self._slots: dict[Param, list[Param]] = {}
+        self._averages = MovingAverages(self._iterations)
         self._added: list[Param] = []
         self._undecayed: set[Param] = set()
         self._undecayed_names: list[str] = []
@@ -140,8 +143,20 @@ class StateOwner(Configurable):
         if weight not in self._kept:
             kept = self._kept[weight] = self._new_state(weight)
             self._slots[weight] = [kept[n] for n in kept if n not in (AVERAGE, ACCUMULATOR)]
+            if AVERAGE in kept:
+                self._averages.add(weight, kept[AVERAGE])
             revision.advance()
         return self._kept[weight]
+
+    def _refuse_strangers(self, weights: Iterable[Param]) -> None:
+        """Raise if its steps so far were all spent on other weights than these."""
+        if self._kept and self._kept.keys().isdisjoint(weights) and self._steps_taken():
+            raise DNNValueError(
+                f"This {type(self).__name__} has taken {self._steps_taken()} steps on another "
+                "model, and would carry its step count and learning rate over. Create a new "
+                "optimizer for each model. To train several in turn with one, first call its "
+                "`build` with the weights of all."
+            )
 
     def initial_slots(self, variable: Param) -> Mapping[str, TensorLike]:
         """Return the name and first value of each slot. A number fills the weight's shape."""
@@ -210,9 +225,8 @@ class StateOwner(Configurable):
 
     def finalize_variable_values(self, var_list: Iterable[Param]) -> None:
         """With `use_ema`, give these weights their moving averages, as `fit` does at its end."""
-        with journal.Transaction():
-            for weight, average in self._averages(var_list):
-                weight.assign(average)
+        if self.use_ema and self._steps_taken():
+            self._averages.finalize(var_list)
 
     def swap_ema(self, weights: Iterable[Param]) -> None:
         """Exchange these weights with their moving averages. A second call undoes the first."""
@@ -220,22 +234,15 @@ class StateOwner(Configurable):
             raise DNNValueError(
                 f"{type(self).__name__} keeps no moving averages. Create it with `use_ema=True`."
             )
-        with journal.Transaction():
-            for weight, average in self._averages(weights):
-                old = weight.data
-                weight.assign(average)
-                average.assign(old)
-
-    def _averages(self, weights: Iterable[Param]) -> list[tuple[Param, Param]]:
-        if not (self.use_ema and self._steps_taken()):
-            return []
-        return [(w, self._kept[w][AVERAGE]) for w in dict.fromkeys(weights) if w in self._kept]
+        if self._steps_taken():
+            self._averages.swap(weights)
 
     def set_weights(self, weights: Iterable[TensorLike]) -> None:
         """Assign all of `variables`, or none if one does not fit."""
         targets, values = self.variables, list(weights)
         hint = "" if self.built else " It is not built yet: `build` it with the weights first."
         _assign_all(self._matched(targets, values, hint))
+        self._averages.note_restored()
 
     def _matched(self, targets: list[Param], values: list[Any], hint: str) -> dict[Param, Array]:
         if len(values) != len(targets):
@@ -273,6 +280,7 @@ class StateOwner(Configurable):
             "others": {str(index): param.numpy() for index, param in enumerate(self._others())},
             "undecayed": [index for weight, index in where.items() if weight in self._undecayed],
             "undecayed_names": list(self._undecayed_names),
+            "swapped": [where[weight] for weight in self._averages.swapped if weight in where],
             "multipliers": {
                 str(index): weight.learning_rate_multiplier
                 for weight, index in where.items()
@@ -284,6 +292,7 @@ class StateOwner(Configurable):
         """Take back a `saved_state`, for weights in the same order. A misfit changes nothing."""
         at = _Positions(weights)
         multipliers = {at[index]: float(value) for index, value in state["multipliers"].items()}
+        swapped = tuple(at[index] for index in state.get("swapped", ()))
         # Only `build` tells what a subclass keeps, so it must run before the check.
         before = {k: v.copy() if isinstance(v, list | dict) else v for k, v in vars(self).items()}
         try:
@@ -297,6 +306,8 @@ class StateOwner(Configurable):
             raise
         finally:
             revision.advance()
+        self._averages.swapped = swapped
+        self._averages.note_restored()
         names = [*self._undecayed_names, *state["undecayed_names"]]
         self._undecayed_names = list(dict.fromkeys(names))
         for weight, multiplier in multipliers.items():

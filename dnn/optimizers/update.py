@@ -15,7 +15,7 @@ import numpy as np
 from dnn import xumo
 from dnn.core import checks, journal, revision
 from dnn.graph import Param, Tensor, no_grad
-from dnn.graph.context import context
+from dnn.graph.context import context, overriding
 from dnn.graph.skipping import decide, feed
 from dnn.graph.tape import tape_for
 from dnn.ir.op import ATOMIC
@@ -47,7 +47,7 @@ def run(
     steps = optimizer.gradient_accumulation_steps
     limits = optimizer.clipnorm, optimizer.clipvalue, optimizer.global_clipnorm
     on_gpu = xumo.on_gpu(weights[0]._array)
-    with no_grad():
+    with no_grad(), overriding(updating=True):
         rates = _rates(optimizer, weights) if due else {}
         if steps:
             totals = [optimizer._state_of(weight)[ACCUMULATOR] for weight in weights]

@@ -188,7 +188,7 @@ def _read(values: Any, out: Any = None) -> Any:
 
 
 def _adopt(weight: Param, array: Any) -> None:
-    weight._adopt(xumo.move_beside(array, weight.data))
+    weight._load(xumo.move_beside(array, weight.data))
 
 
 def _restore_layers(tree: Tree, match: Match, scope: Scope) -> None:
@@ -238,6 +238,7 @@ def _restore_optimizers(tree: Tree, match: Match) -> None:
             if optimizer not in done:
                 done.add(optimizer)
                 optimizer.restore_state(_optimizer_state(optimizer, record["state"]), weights)
+                optimizer._averages.restored.clear()  # The weights have come first.
 
 
 def _optimizer_state(optimizer: Optimizer, state: Record) -> Any:

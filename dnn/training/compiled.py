@@ -27,6 +27,8 @@ class Compiled:
 
     _unrelated = frozenset({"_group"})
     _group: "MetricGroup | None" = None
+    # The `id` of the optimizer, once it is known not to be another model's.
+    checked_optimizer = 0
 
     def __init__(self, loss: Any, loss_weights: Any, plain: Any, weighted: Any, names: Any) -> None:
         given = {"loss": loss, "loss_weights": loss_weights}

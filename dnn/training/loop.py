@@ -108,6 +108,8 @@ def _run_batches(
     step, training = getattr(model, f"{mode}_step"), mode == "train"
     stop = "stop_training" if training else "stop_evaluating"
     logs: Logs = {}
+    if training and getattr(model.optimizer, "use_ema", False):
+        model.optimizer._averages.prepare_to_train()
     # Only the built-in step is known to end with its one update.
     custom = model._overrides(f"{mode}_step")
     if custom:

@@ -3,11 +3,13 @@
 from typing import Any
 
 from dnn.core.errors import DNNValueError
+from dnn.core.members import members
 from dnn.data.arrays import unpack_x_y_sample_weight
 from dnn.data.batches import Batches
 from dnn.data.class_weights import ClassWeights
 from dnn.graph import Tensor
 from dnn.graph.context import dry_run
+from dnn.optimizers import Optimizer
 from dnn.training import options
 
 
@@ -24,6 +26,10 @@ def ready_to_train(model: Any, batches: Batches, class_weight: Any) -> None:
             shape = outputs.shape
     if class_weight is not None:
         batches.weigh(ClassWeights(class_weight, shape))
+    if model._compiled.checked_optimizer != id(model.optimizer):
+        for optimizer in members(model, Optimizer):
+            optimizer._refuse_strangers(model.weights)
+        model._compiled.checked_optimizer = id(model.optimizer)
 
 
 def rehearse_validation(model: Any, batches: Batches, passes: int) -> None:

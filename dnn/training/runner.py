@@ -14,7 +14,8 @@ from dnn.training.team import Team
 
 _DIVERGED = (
     "The batch itself is finite, so training has diverged, or the model divides by zero or "
-    "takes a logarithm of it. Try a lower learning rate, scaled inputs or `clipnorm`."
+    "takes a logarithm of it. Try a lower learning rate, scaled inputs or `clipnorm`. "
+    "Inside `with dnn.debug_nans():`, the operation that first gives NaN raises."
 )
 
 
