@@ -15,7 +15,7 @@ from dnn.core import arguments, exports
 from dnn.core.config import Configurable
 from dnn.core.dtypes import as_dtype
 from dnn.core.registry import Registry
-from dnn.core.seeds import SeedGenerator, new_seed
+from dnn.core.seeds import Seeded, SeedGenerator
 from dnn.graph.tensor import Tensor, as_array, wrap
 from dnn.ops.axes import one_axis
 from dnn.ops.random.draws import Seed, next_key
@@ -106,11 +106,11 @@ class Constant(Initializer):
         return ops.broadcast_to(as_array(self.value, as_dtype(dtype)), shape)
 
 
-class _Random(Initializer):
+class _Random(Initializer, Seeded):
     def __init__(self, seed: Seed = None) -> None:
         if not (seed is None or isinstance(seed, SeedGenerator)):
             seed = arguments.integer(self, "seed", seed)
-        self.seed = new_seed() if seed is None else seed
+        self._take_seed(seed)
 
     def __call__(self, shape: Sequence[int], dtype: Any = None) -> Tensor:
         values = self._draw(np.random.default_rng(next_key(self.seed)), tuple(shape))

@@ -4,8 +4,11 @@ There is no generator state to save or to move between devices, and any part of 
 made alone.
 """
 
+import os
 import random
+import sys
 import threading
+import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -19,13 +22,38 @@ from dnn.xumo import Array
 _MASK_32 = 2**32 - 1
 _MASK_64 = 2**64 - 1
 _seed_source = random.Random()
+_seed_is_set = False
+_unseeded: "weakref.WeakSet[Seeded]" = weakref.WeakSet()
 
 
-class SeedGenerator(Configurable):
+class Seeded(Configurable):
+    """Has a `seed`. If nobody chose that, each worker process replaces it with one of its own."""
+
+    seed: Any
+
+    def _take_seed(self, seed: Any) -> None:
+        self.seed = new_seed() if seed is None else seed
+        if seed is None and not _seed_is_set:
+            _unseeded.add(self)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | ({"_unseeded_in": os.getpid()} if self in _unseeded else {})
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        if (process := vars(self).pop("_unseeded_in", None)) is not None:
+            pools = sys.modules.get("multiprocessing")
+            parent = pools and pools.parent_process()
+            if parent and parent.pid == process:  # It has been sent to a worker, with a task.
+                self.seed = new_seed()
+            _unseeded.add(self)
+
+
+class SeedGenerator(Seeded):
     """A seed and a counter: each use gives a new draw, and the sequence repeats with the seed."""
 
     def __init__(self, seed: int | None = None, name: str | None = None) -> None:
-        self.seed = new_seed() if seed is None else arguments.integer(self, "seed", seed)
+        self._take_seed(None if seed is None else arguments.integer(self, "seed", seed))
         self.name = name or "seed_generator"
         self.counter = 0
 
@@ -101,6 +129,17 @@ def new_seed() -> int:
     return _seed_source.getrandbits(31)
 
 
+def _part_from_parent() -> None:
+    if not _seed_is_set:
+        _seed_source.seed()
+        for each in list(_unseeded):
+            each.seed = new_seed()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_part_from_parent)
+
+
 @contextmanager
 def aside(seed: int | None = None) -> Iterator[None]:
     """Run a block that takes no seeds from what follows it; with `seed`, its own are fixed."""
@@ -120,6 +159,8 @@ def set_random_seed(seed: int) -> None:
     """
     if not arguments.is_integer(seed) or not 0 <= seed <= _MASK_32:
         raise arguments.invalid("set_random_seed", "seed", "an integer from 0 to 2**32 - 1", seed)
+    global _seed_is_set
+    _seed_is_set = True
     # A different stream from `random`, so that seeds do not mirror the program's own draws.
     _seed_source.seed(key_for(int(seed), 0))
     random.seed(int(seed))

@@ -17,7 +17,7 @@ import numpy as np
 
 from dnn.core import arguments, tree
 from dnn.core.errors import DNNTypeError, warn
-from dnn.core.seeds import key_for, new_seed
+from dnn.core.seeds import SeedGenerator, key_for, new_seed
 from dnn.data import elements
 from dnn.data.background import AUTOTUNE, Draws, Items, mapped, prefetched, worker_count
 from dnn.data.columns import as_count, take_rows
@@ -172,11 +172,13 @@ class Dataset:
     ) -> "Dataset":
         """Mix the elements: all of them, or through a buffer if they can only be read in order."""
         size = as_count("shuffle", "buffer_size", buffer_size, 1)
-        base = new_seed() if seed is None else arguments.integer("shuffle", "seed", seed)
+        seed = None if seed is None else arguments.integer("shuffle", "seed", seed)
         anew = arguments.flag("shuffle", "reshuffle_each_iteration", reshuffle_each_iteration)
+        # An order that is drawn once may define a split, so forked workers keep it.
+        base = SeedGenerator(new_seed() if seed is None and not anew else seed)
 
         def reorder(read: Read, turn: int) -> Read:
-            order = np.random.default_rng(key_for(base, turn * anew)).permutation(self._length)
+            order = np.random.default_rng(key_for(base.seed, turn * anew)).permutation(self._length)
             return lambda index: read(order[index])
 
         if self._reader and size > 1:
@@ -184,7 +186,7 @@ class Dataset:
         else:
             result = self._piped(
                 self._length,
-                lambda items, turn: elements.shuffled(items, size, key_for(base, turn * anew)),
+                lambda items, turn: elements.shuffled(items, size, key_for(base.seed, turn * anew)),
             )
         result._reshuffles |= anew and size > 1
         return result

@@ -187,6 +187,9 @@ def without_link(inputs: Sequence[Tensor], outputs: Sequence[Array]) -> list[Ten
     """Return `outputs` as constants. One that may be a view of a user's array is borrowed too."""
     tensors = [wrap(y) for y in outputs]
     for x in inputs:
+        if x._is_drawn and context.caller is None:
+            for tensor in tensors:
+                tensor._is_drawn = True
         if x._borrowed or x._shares_memory:
             for tensor, y in zip(tensors, outputs, strict=True):
                 tensor._borrowed = tensor._borrowed or y.base is not None or y is x._array

@@ -141,7 +141,7 @@ def _detach(x: Tensor) -> Any:
 
 def _constant(x: Tensor) -> Tensor:
     y = wrap(x.data)
-    y._borrowed = x._borrowed or x._shares_memory
+    y._borrowed, y._is_drawn = x._borrowed or x._shares_memory, x._is_drawn
     return y
 
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, NoReturn
 import numpy as np
 
 from dnn.core import tree
-from dnn.core.errors import DNNTypeError
+from dnn.core.errors import DNNTypeError, DNNValueError
 from dnn.graph.operand import Operand, Shape
 from dnn.graph.tensor import Tensor
 
@@ -138,6 +138,13 @@ def link_call(
 ) -> SymbolicLink:
     # The caller may go on to change its lists, as in `features.append(layer(features))`.
     args, kwargs = tree.map_structure(lambda leaf: leaf, (tuple(args), kwargs))
+    if any(type(x) is Tensor and x._is_drawn for x in tree.flatten((args, kwargs))):
+        raise DNNValueError(
+            "A random draw is being wired into a model, which would keep these same numbers for "
+            "every call. For new ones at each call, draw in a layer, as in `layers.Lambda(lambda "
+            "x: x + dnn.random.normal(ops.shape(x)))`. For a constant, give the draw an integer "
+            "`seed`, or pass its `.numpy()`."
+        )
     return SymbolicLink(function, Invocation(args, kwargs, specs))
 
 

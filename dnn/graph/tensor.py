@@ -59,6 +59,8 @@ class Tensor(Operand):
     _shares_memory = False
     # Whether an op on a GPU is given the host's array, as with a random key.
     _stays_on_host = False
+    # Whether it comes from a draw outside any layer, which would differ if it were made again.
+    _is_drawn = False
     # As in `Param`.
     _is_weight = _exposed = False
     _version = 0

@@ -100,11 +100,18 @@ def test_categorical(classes):
         assert_frequencies(x[row], special.softmax(logits[row]))
 
 
-def test_shuffle_gives_each_line_any_order_equally_often():
-    x = np.tile(np.arange(3), (N // 5, 1))
+def test_shuffle_gives_any_order_equally_often():
     orders = list(itertools.permutations(range(3)))
-    for y in (random.shuffle(x, -1, seed=1).numpy(), random.shuffle(x.T, seed=1).numpy().T):
-        assert_frequencies(np.array([orders.index(tuple(row)) for row in y]), np.ones(6))
+    found = [tuple(random.shuffle(np.arange(3), seed=seed).numpy()) for seed in range(600)]
+    assert_frequencies(np.array([orders.index(order) for order in found]), np.ones(6))
+
+
+@pytest.mark.parametrize("axis", [0, 1, -1])
+def test_shuffle_keeps_slices_whole(axis):
+    x = np.arange(7 * 8 * 9).reshape(7, 8, 9)
+    order = random.shuffle(np.arange(x.shape[axis]), seed=2).numpy()
+    assert order.tolist() != sorted(order)
+    np.testing.assert_array_equal(random.shuffle(x, axis, seed=2), np.take(x, order, axis))
 
 
 def test_shuffle_sends_gradients_back_to_their_places():
@@ -152,7 +159,9 @@ DRAWS = {
     "categorical": lambda shape, seed: random.categorical(
         np.zeros((shape[0], 9)), shape[1], seed=seed
     ),
-    "shuffle": lambda shape, seed: random.shuffle(np.indices(shape)[1], 1, seed),
+    "shuffle": lambda shape, seed: random.shuffle(np.arange(np.prod(shape)), 0, seed).reshape(
+        shape
+    ),
 }
 each_draw = pytest.mark.parametrize("draw", DRAWS.values(), ids=DRAWS)
 
@@ -187,8 +196,9 @@ def test_successive_draws_and_neighbours_are_independent(draw):
     assert np.abs(correlations).max() < 4.5 / np.sqrt(5000)
 
 
-@each_draw
-def test_a_part_of_the_batch_draws_its_rows_of_the_whole(draw):
+@pytest.mark.parametrize("name", [name for name in DRAWS if name != "shuffle"])
+def test_a_part_of_the_batch_draws_its_rows_of_the_whole(name):
+    draw = DRAWS[name]
     whole = draw((9, 40), 3).numpy()
     with overriding(first_row=4):
         np.testing.assert_array_equal(draw((3, 40), 3), whole[4:7])

@@ -18,11 +18,11 @@ from dnn.graph.tensor import Tensor, TensorLike, wrap
 from dnn.ops.axes import one_axis
 from dnn.ops.conversion import to_float, to_tensor
 from dnn.ops.numpy import reductions
-from dnn.ops.numpy.indexing import take_along_axis
+from dnn.ops.numpy.indexing import take
 from dnn.ops.numpy.logic import where
 from dnn.ops.numpy.sorting import argsort
 from dnn.ops.primitive import operation
-from dnn.ops.random import primitives
+from dnn.ops.random import primitives, repeats
 from dnn.ops.random.request import Request
 
 Seed: TypeAlias = int | SeedGenerator | None
@@ -43,7 +43,7 @@ def _key_of(seed: Seed) -> int:
     return key_for(int(seed), 0)
 
 
-def draw_key(seed: Seed, shape: Sequence[int]) -> Tensor:
+def draw_key(seed: Seed, shape: Sequence[int], *, drops: bool = False) -> Tensor:
     """Return the next key of `seed` and the `first_index` of a draw of `shape`, as two uint64.
 
     It is an input of the op that draws. It stays on the host, where a GPU's launch can read it.
@@ -51,6 +51,10 @@ def draw_key(seed: Seed, shape: Sequence[int]) -> Tensor:
     source, first = context.stream if seed is None else seed, first_index(shape)
     key = feed(lambda: np.array((_key_of(source), first), np.uint64))
     key._stays_on_host = True
+    if seed is not None and not isinstance(seed, SeedGenerator):
+        repeats.watch(seed, None if drops else shape)
+    elif context.caller is None:
+        key._is_drawn = True
     return key
 
 
@@ -76,7 +80,7 @@ def dropout(
     if rate in (0, 1):
         return where(False, x, 0) if rate else x
     per_sample = noise_shape is None or (len(shape) == x.ndim and tuple(noise_shape[:1]) != (1,))
-    key, share = draw_key(seed, shape if per_sample else ()), wrap(np.float64(rate))
+    key, share = draw_key(seed, shape if per_sample else (), drops=True), wrap(np.float64(rate))
     if shape == x.shape:
         return primitives.DROPOUT(x, key, share)
     return primitives.shared_dropout(x, key, share, shape)
@@ -194,15 +198,13 @@ def categorical(
 
 @operation
 def shuffle(x: TensorLike, axis: int = 0, seed: Seed = None) -> TensorLike:
-    """Put each line along `axis` in a random order of its own, as Keras on JAX does.
-
-    To keep rows whole, index them instead: `x[shuffle(ops.arange(len(x)))]`.
-    """
+    """Put the slices along `axis` in a random order. By default those are rows, each kept whole."""
     x = to_tensor(x)
     axis = one_axis("random.shuffle", axis, x.ndim)
+    shape = (x.shape[axis],)
+    key = draw_key(seed, () if axis else shape)
     # No two elements of a draw get the same bits, so there are no ties to bias the order.
-    bits = primitives.BITS(draw_key(seed, x.shape), shape=x.shape, dtype=np.dtype("uint32"))
-    return take_along_axis(x, argsort(bits, axis), axis)
+    return take(x, argsort(primitives.BITS(key, shape=shape, dtype=np.dtype("uint32"))), axis)
 
 
 @operation
