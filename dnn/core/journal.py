@@ -28,11 +28,12 @@ class Clock:
 
     Attributes:
         now: Changes whenever any weight does.
+        updates: How many times `Optimizer.apply` has run without being skipped.
     """
 
     def __init__(self) -> None:
         self._versions = itertools.count(1)
-        self.now = 0
+        self.now = self.updates = 0
 
     def tick(self) -> int:
         self.now = version = next(self._versions)

@@ -9,7 +9,7 @@ import random
 import sys
 import threading
 import weakref
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -23,6 +23,7 @@ _MASK_32 = 2**32 - 1
 _MASK_64 = 2**64 - 1
 _seed_source = random.Random()
 _seed_is_set = False
+_SENDER = "_pickled_by"
 _unseeded: "weakref.WeakSet[Seeded]" = weakref.WeakSet()
 
 
@@ -37,16 +38,27 @@ class Seeded(Configurable):
             _unseeded.add(self)
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | ({"_unseeded_in": os.getpid()} if self in _unseeded else {})
+        return vars(self) | (sender() if self in _unseeded else {})
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
-        if (process := vars(self).pop("_unseeded_in", None)) is not None:
-            pools = sys.modules.get("multiprocessing")
-            parent = pools and pools.parent_process()
-            if parent and parent.pid == process:  # It has been sent to a worker, with a task.
-                self.seed = new_seed()
+        if _SENDER in state:
             _unseeded.add(self)
+        receive(self, state, lambda: [self])
+
+
+def sender() -> dict[str, int]:
+    """Return what a pickle's state must hold for `receive`."""
+    return {} if _seed_is_set else {_SENDER: os.getpid()}
+
+
+def receive(owner: Any, state: dict[str, Any], parts: Callable[[], Iterable[Seeded]]) -> None:
+    """Set an unpickled object's state. In a worker of the sender, its `parts` get new seeds."""
+    vars(owner).update(state)
+    process, pools = vars(owner).pop(_SENDER, None), sys.modules.get("multiprocessing")
+    if pools and (parent := pools.parent_process()) and parent.pid == process:
+        for part in parts():
+            if part in _unseeded:
+                part.seed = new_seed()
 
 
 class SeedGenerator(Seeded):

@@ -261,7 +261,10 @@ class Tensor(Operand):
         return f"Tensor({values}, dtype={self.dtype}{suffix})"
 
 
-_NOT_COPIED = ("_array", "_requires_grad", "_tape", "_slot", "_type", "_link", "index", "_derived")
+_NOT_COPIED = (
+    *("_array", "_requires_grad", "_tape", "_slot", "_type", "_link", "index"),
+    *("_derived", "_is_drawn"),
+)
 
 
 def wrap(data: Array) -> Tensor:

@@ -7,13 +7,14 @@ from typing import Any, Self
 
 import numpy as np
 
-from dnn.core import arguments, files, serialization, tree
+from dnn.core import arguments, files, seeds, serialization, tree
 from dnn.core.communicator import on_first
 from dnn.graph.context import overriding
 from dnn.layers import Layer
 from dnn.models import wiring
 from dnn.models.trainer import Trainer
 from dnn.saving import checkpoints
+from dnn.saving.checkpoint import structure
 from dnn.saving.checkpoint.contents import Scope
 
 _PLAIN = (str, bytes, int, float, type(None), np.ndarray, np.generic)
@@ -147,7 +148,11 @@ class Persistent(Trainer):
         """A pickle is a checkpoint in memory, with the public attributes that are plain data."""
         public = {name: value for name, value in vars(self).items() if not name.startswith("_")}
         plain = {name: value for name, value in public.items() if _is_plain(value)}
-        return *checkpoints.pickled(self), plain
+        return *checkpoints.pickled(self), plain | seeds.sender()
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        held = (structure.generators(layer).values() for layer in self._family())
+        seeds.receive(self, state, lambda: (each for some in held for each in some))
 
     def __copy__(self) -> Self:
         return self._copy()

@@ -218,6 +218,7 @@ class Optimizer(StateOwner):
             )
         variables = list(self._built_for if trainable_variables is None else trainable_variables)
         weights, tensors = gradients.pair_up(list(grads), variables, self._reported)
+        journal.clock.updates += 1
         if context.shard is not None:
             weights, arrays = context.shard.gradients(variables, weights, [g.data for g in tensors])
             tensors = list(map(wrap, arrays))

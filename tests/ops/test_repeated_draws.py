@@ -171,6 +171,17 @@ def test_training_refuses_noise_that_is_the_same_at_every_step(make):
         model.fit(X, X, batch_size=5, verbose=0)
 
 
+def test_an_own_loop_is_refused_once_it_updates_the_weights():
+    model = stack(Drawing(lambda x, _: random.dropout(x, 0.5, seed=7)))
+    weights = model.trainable_weights
+    for _ in range(6):
+        weights[0].assign_add(0.01)
+        model(X, training=True)
+    with pytest.raises(dnn.DNNError, match="same noise"):  # noqa: PT012
+        for _ in range(6):
+            model.optimizer.apply(dnn.grad(ops.mean(model(X, training=True)), weights), weights)
+
+
 @pytest.mark.parametrize("size", [4, 5])
 @pytest.mark.parametrize(
     "draw",

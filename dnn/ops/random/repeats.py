@@ -28,7 +28,7 @@ def watch(seed: int, shape: Sequence[int] | None) -> None:
     if context.dry_run or context.stream is None or not (context.training or in_step):
         return
     frame = inspect.currentframe()
-    while frame and frame.f_back and frame.f_globals["__name__"].startswith("dnn.ops."):
+    while frame and frame.f_back and frame.f_globals.get("__name__", "").startswith("dnn.ops."):
         frame = frame.f_back
     assert frame is not None
     places = _places.setdefault(context.stream, {})
@@ -39,7 +39,8 @@ def watch(seed: int, shape: Sequence[int] | None) -> None:
     if seen[0] != seed or not (shape is None or _is_per_sample(shape, frame)):
         places[place] = None
         return
-    seen[1].add(journal.clock.now)
+    # Weights also change for finite differences, which need the same noise at each call.
+    seen[1].add(journal.clock.now if _caller(frame, "run_step") else -journal.clock.updates)
     if len(seen[1]) >= _REPEATS:
         raise DNNValueError(
             f"A draw with `seed={seed}` gives every batch the same noise, so the model would "
@@ -48,10 +49,15 @@ def watch(seed: int, shape: Sequence[int] | None) -> None:
         )
 
 
+def _caller(frame: FrameType | None, *names: str) -> FrameType | None:
+    while frame and frame.f_code.co_name not in names:
+        frame = frame.f_back
+    return frame
+
+
 def _is_per_sample(shape: Sequence[int], frame: FrameType | None) -> bool:
     """Tell whether the first size is the batch's, and no other, of the running call or step."""
-    while frame and frame.f_code.co_name not in ("call", "train_step"):
-        frame = frame.f_back
+    frame = _caller(frame, "call", "train_step")
     if frame is None or not shape:
         return False
     given = inspect.getargvalues(frame)
