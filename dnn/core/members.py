@@ -1,14 +1,51 @@
 """Looking at the attributes of objects that users subclass: their parts, and what they replace."""
 
 import functools
-from collections.abc import Callable
+from collections import UserDict, UserList, deque
+from collections.abc import Callable, Collection, Iterable
+from types import SimpleNamespace
 from typing import Any, Generic, TypeVar
 
 _T = TypeVar("_T")
-_HOLDERS = (list, tuple, dict, set)
+_SEQUENCES = (list, tuple, deque, UserList)
+_MAPPINGS = (dict, UserDict)
+_SETS = (set, frozenset)
 
 
-class _Roles(dict[type, int]):
+def is_container(cls: type) -> bool:
+    """Tell whether an object of this class is searched for weights, layers and the like."""
+    # A layer or a loss may be written as a dataclass, and dnn has some for its bookkeeping.
+    record = hasattr(cls, "__dataclass_fields__") and not any(map(is_dnns, cls.__mro__))
+    return record or issubclass(cls, (*_SEQUENCES, *_MAPPINGS, *_SETS, SimpleNamespace))
+
+
+def contents(container: Any) -> Collection[Any]:
+    """Return the items of a container. The layers in a set come in the order of their making."""
+    if isinstance(container, _SEQUENCES):
+        return container
+    if isinstance(container, _MAPPINGS):
+        return container.values()
+    if isinstance(container, _SETS):
+        return sorted(container, key=lambda item: getattr(item, "_birth", ()))
+    return fields(container).values()
+
+
+def entries(container: Any) -> Iterable[tuple[Any, Any]]:
+    """Return the `contents`, each after its position, its key or the name of its field."""
+    if isinstance(container, _SEQUENCES + _SETS):
+        return enumerate(contents(container))
+    return (container if isinstance(container, _MAPPINGS) else fields(container)).items()
+
+
+def fields(record: Any) -> dict[str, Any]:
+    """Return the attributes of an object, which may keep them in slots."""
+    if hasattr(record, "__dict__"):
+        return vars(record)
+    slots = (name for base in type(record).__mro__ for name in getattr(base, "__slots__", ()))
+    return {name: getattr(record, name) for name in slots if hasattr(record, name)}
+
+
+class Roles(dict[type, int]):
     """For each type: 1 if it is of the wanted kind, 2 if it may hold such, and otherwise 0."""
 
     def __init__(self, kind: Any) -> None:
@@ -17,28 +54,31 @@ class _Roles(dict[type, int]):
     def __missing__(self, cls: type) -> int:
         if len(self) > 1000:
             self.clear()
-        role = self[cls] = 1 if issubclass(cls, self._kind) else 2 * issubclass(cls, _HOLDERS)
+        role = self[cls] = 1 if issubclass(cls, self._kind) else 2 * is_container(cls)
         return role
 
 
-_roles: Callable[[Any], _Roles] = functools.cache(_Roles)
+_roles: Callable[[Any], Roles] = functools.cache(Roles)
 
 
 def members(owner: Any, kind: type[_T] | tuple[type[_T], ...]) -> list[_T]:
     """Return each attribute of this `kind` once, in order, with those held in containers."""
-    found: dict[int, _T] = {}
-    opened = set()
-    roles = _roles(kind)
-    pending = [value for value in reversed(vars(owner).values()) if roles[type(value)]]
+    return search(vars(owner).values(), _roles(kind))[0]
+
+
+def search(values: Iterable[Any], roles: Roles) -> tuple[list[Any], dict[int, Any]]:
+    """Return what is wanted among and inside `values`, and the containers by their `id`."""
+    found: dict[int, Any] = {}
+    opened: dict[int, Any] = {}
+    pending = [value for value in values if roles[type(value)]][::-1]
     while pending:
         value = pending.pop()
         if roles[type(value)] == 1:
             found.setdefault(id(value), value)
-        elif value and id(value) not in opened:
-            opened.add(id(value))
-            items = reversed(list(value.values() if isinstance(value, dict) else value))
-            pending += [item for item in items if roles[type(item)]]
-    return list(found.values())
+        elif id(value) not in opened:
+            opened[id(value)] = value
+            pending += [item for item in contents(value) if roles[type(item)]][::-1]
+    return list(found.values()), opened
 
 
 def overrides(owner: Any, base: type, *names: str) -> bool:

@@ -66,6 +66,8 @@ class Param(Tensor):
     constraint: Callable[[Tensor], Tensor] | None = None
     learning_rate_multiplier: float = 1.0
     _owner: Name | None = None
+    # A short path that another weight of a model has too, and the one to use for it.
+    _full_path = ("", "")
 
     def __init__(
         self,
@@ -150,7 +152,12 @@ class Param(Tensor):
 
     @property
     def path(self) -> str:
-        """The layer's name and the weight's, such as `dense_1/kernel`."""
+        """The layer's name and the weight's, as in `dense_1/kernel`; longer where two collide."""
+        short, (stands_for, full) = self._short_path, self._full_path
+        return full if stands_for == short else short
+
+    @property
+    def _short_path(self) -> str:
         return f"{self._owner.text}/{self.name}" if self._owner else self.name
 
     @property

@@ -41,7 +41,6 @@ class Memo:
         current = revision.current
         self.jumps: dict[Hashable, tuple[Jump, ...]] = {}
         self.bindings: dict[Hashable, Any] = {}
-        self.holdings: Any = None  # For a layer: its own weights and its sublayers.
         self.built_in = revision.built_in_throughout(owner)
         self.revision = current  # Last, so that no other thread trusts what is stale.
 

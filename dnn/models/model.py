@@ -185,10 +185,15 @@ class Model(Inspectable):
 
     def _labels(self) -> dict[Layer, str]:
         """Number the layers that have no fixed name yet, and return a distinct label for each."""
-        layers = self._sublayers()
-        names.reject_duplicates((layer._name for layer in layers), self.label)
-        _number_inside(layers, {self, *layers})
-        return dict(zip(layers, names.number([layer._name for layer in layers]), strict=True))
+        family = self._survey()
+        if family.labels is None:
+            layers = self._sublayers()
+            own = [layer._name for layer in layers]
+            names.reject_duplicates(own, self.label)
+            _number_inside(layers, {self, *layers})
+            family.labels = dict(zip(layers, names.number(own), strict=True))
+            family.settle_paths(self)
+        return family.labels
 
     def _build_for(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         super()._build_for(args, kwargs)

@@ -10,7 +10,6 @@ import numpy as np
 from dnn.core import arguments, files, seeds, serialization, tree
 from dnn.core.communicator import on_first
 from dnn.graph.context import overriding
-from dnn.layers import Layer
 from dnn.models import wiring
 from dnn.models.trainer import Trainer
 from dnn.saving import checkpoints
@@ -131,10 +130,6 @@ class Persistent(Trainer):
 
     def _check_saving(self, path: Any, weights_only: bool = False, quiet: bool = False) -> None:
         on_first("a trial save", lambda: checkpoints.check(self, path, _scope(weights_only), quiet))
-
-    def _listed_layers(self) -> list[Layer]:
-        """Return the layers of a functional or Sequential model, which no attribute names."""
-        raise NotImplementedError
 
     def _compile_call(self) -> dict[str, Any] | None:
         """Return the "args" and "kwargs" that compile a model like this one, if it is compiled."""

@@ -38,14 +38,18 @@ class Sequential(Model):
     An edit that does not fit the layers around it raises, and leaves the model as it was.
     """
 
+    _unrelated = Model._unrelated | {"_numbering"}
+    _numbering: names.Numbering | None = None
+    # Whether the short paths of two weights may be the same.
+    _paths_may_collide = False
+
     def __init__(
         self, layers: Iterable[Any] | None = None, trainable: bool = True, name: str | None = None
     ) -> None:
         if isinstance(layers, (Layer, SymbolicTensor)):
             raise DNNTypeError(f"Sequential expects a list of layers, but got {layers!r}.")
         super().__init__(trainable=trainable, name=name, autocast=False)
-        self._stack: list[Layer] = []
-        self._chain = _Chain(self._stack)
+        self._chain = _Chain([])
         # The symbolic input, then each layer's output; empty until the input's shape is known.
         self._wires: list[Any] = []
         self._extend(list(layers or ()))
@@ -53,7 +57,9 @@ class Sequential(Model):
     @property
     def layers(self) -> list[Layer]:
         """The layers in order, without the `Input`."""
-        return list(self._stack)
+        if self._paths_may_collide:
+            self._survey().weights(self)
+        return list(self._chain.layers)
 
     def add(self, layer: Any) -> None:
         """Append `layer`, which takes the output of the one before it."""
@@ -66,29 +72,29 @@ class Sequential(Model):
 
     def insert(self, index: int, layer: Layer) -> None:
         """Put `layer` before the one at `index` in `layers`."""
-        count = len(self._stack)
+        count = len(self._chain.layers)
         if not -count <= arguments.integer("Sequential.insert", "index", index) <= count:
             raise DNNValueError(f"{self.label} has {count} layers, but got index {index}.")
         position = index + count if index < 0 else index
         if position == count:
             self.add(layer)
         else:
-            self._replace_from(position, [layer, *self._stack[position:]])
+            self._replace_from(position, [layer, *self._chain.layers[position:]])
 
     def remove(self, layer: Layer | str) -> None:
         """Take out a layer, given itself or by its name."""
         layer = self.get_layer(layer) if isinstance(layer, str) else layer
-        if layer not in self._stack:
+        if layer not in self._chain.layers:
             raise DNNValueError(f"{self.label} does not hold {layer!r}.")
-        position = self._stack.index(layer)
-        self._replace_from(position, self._stack[position + 1 :])
+        position = self._chain.layers.index(layer)
+        self._replace_from(position, self._chain.layers[position + 1 :])
 
     def pop(self) -> Layer:
         """Take out the last layer, and return it."""
-        if not self._stack:
+        if not self._chain.layers:
             raise DNNValueError(f"{self.label} has no layer to pop.")
-        layer = self._stack[-1]
-        self._replace_from(len(self._stack) - 1, [])
+        layer = self._chain.layers[-1]
+        self._replace_from(len(self._chain.layers) - 1, [])
         return layer
 
     def build(self, input_shape: Any = None) -> None:
@@ -98,14 +104,14 @@ class Sequential(Model):
             self._connect(InputLayer(batch_shape=spec.shape, dtype=spec.dtype))
 
     def call(self, inputs: Any, training: bool | None = None, mask: Any = None) -> Any:
-        if not self._stack:
+        if not self._chain.layers:
             raise DNNValueError(f"{self.label} has no layers. Add some first.")
         x = given_masks(inputs, mask)
         accepted = [x] if self._inputs is None else self._inputs.accept(x)
         try:
             return self._through(self._chain, accepted)
         except Exception:
-            if not self._wires and not all(layer.built for layer in self._stack):
+            if not self._wires and not all(layer.built for layer in self._chain.layers):
                 self.built = False  # The first input did not fit, so the next one may wire it.
             raise
 
@@ -124,12 +130,12 @@ class Sequential(Model):
                 self._connect(InputLayer(x.shape[1:], dtype=dtype))
 
     def _connect(self, source: InputLayer) -> None:
-        self._wires = [source.output, *self._wire(source.output, self._stack, [])]
+        self._wires = [source.output, *self._wire(source.output, self._chain.layers, [])]
         self._graph = None
         names.number([source._name])
 
     def _extend(self, layers: list[Any]) -> None:
-        if layers and not self._stack and not self._wires:
+        if layers and not self._chain.layers and not self._wires:
             first = layers[0]
             source = first.link.layer_node if isinstance(first, SymbolicTensor) else first
             if isinstance(source, InputLayer):
@@ -143,7 +149,7 @@ class Sequential(Model):
                     self.built = True
                     self._replace_from(0, layers)
                 return
-        self._replace_from(len(self._stack), layers)
+        self._replace_from(len(self._chain.layers), layers)
 
     def _replace_from(self, position: int, layers: list[Any]) -> None:
         """Make `layers` the model's layers from `position` on, or raise and change nothing."""
@@ -155,15 +161,22 @@ class Sequential(Model):
                     f"{self.label} takes layers, after at most one `Input` at the start, "
                     f"but got {layer!r}.{hint}"
                 )
-        stack = self._stack[:position] + layers
-        distinct = [layer._name for layer in dict.fromkeys(stack)]
-        names.reject_duplicates(distinct, self.label)
-        with _restored_on_error([name for name in distinct if not name.fixed]):
-            names.number(distinct)
+        stack, numbering = self._chain.layers, self._numbering
+        self._numbering = None  # A failed edit leaves it with names that the model lacks.
+        joining = [layer._name for layer in layers]
+        if position < len(stack) or numbering is None or not numbering.is_current():
+            numbering = names.Numbering()
+            joining[:0] = [layer._name for layer in stack[:position]]
+        with _restored_on_error([name for name in joining if not name.fixed]):
+            numbering.extend(joining, self.label)
             if self._wires:
                 outdated = self._wires[position + 1 :]
                 self._wires[position + 1 :] = self._wire(self._wires[position], layers, outdated)
-        self._stack, self._chain, self._graph = stack, _Chain(stack), None
+        stack[position:] = layers
+        self._numbering, self._graph = numbering, None
+        if numbering.has_aliases or not all(x._is_dnns and not x._sublayers() for x in layers):
+            self._paths_may_collide = True
+        self._parts_changed()
         if not self.trainable:
             for layer in layers:
                 layer.trainable = False
@@ -172,18 +185,28 @@ class Sequential(Model):
     def _wire(self, x: Any, layers: list[Layer], outdated: list[Any]) -> list[Any]:
         """Return each layer's symbolic output. They replace `outdated` as `layer.output`."""
         stale = {id(y.link.invocation) for y in tree.flatten(outdated) if y is not None}
-        replaced = self._stack[len(self._stack) - len(outdated) :]
+        replaced = self._chain.layers[len(self._chain.layers) - len(outdated) :]
         before = {layer: layer._first_call for layer in replaced + layers}
         for layer, call in before.items():
             if call and id(call.invocation) in stale:
                 layer._first_call = None
         try:
-            with device_of(self) if xumo.gpu_in_use() else nullcontext():
+            with self._wiring_device() if xumo.gpu_in_use() else nullcontext():
                 return [x := layer(x) for layer in layers]
         except BaseException:
             for layer, call in before.items():
                 layer._first_call = call
             raise
+
+    def _wiring_device(self) -> xumo.Device:
+        """Return `device_of(self)`, without looking through all layers after each `add`."""
+        return device_of(next((layer for layer in self._chain.layers if layer.weights), self))
+
+    def __copy__(self) -> Self:
+        twin = self._copy()
+        twin._chain, twin._wires = _Chain(self._chain.layers.copy()), self._wires.copy()
+        twin._numbering = None
+        return twin
 
     def _is_defined_by_layers(self) -> bool:
         return type(self)._takes_layers()
@@ -198,7 +221,7 @@ class Sequential(Model):
         source = self._wires[0].link.layer_node if self._wires else None
         declared = self._inputs is not None
         return {
-            "layers": [source] * declared + self._stack,
+            "layers": [source] * declared + self._chain.layers,
             "built_on": None if declared else source,
             "returns": list(map(wiring.specs_of, self._wires[1:])),
         }
@@ -227,7 +250,7 @@ class Sequential(Model):
         return model
 
     def _listed_layers(self) -> list[Layer]:
-        return self._stack
+        return self._chain.layers
 
     def _find_graph(self) -> Graph | None:
         if self._graph is None and self._wires:

@@ -11,7 +11,7 @@ from dnn.core.errors import DNNError, DNNShapeError, DNNTypeError, DNNValueError
 from dnn.graph.context import overriding
 from dnn.graph.operand import Operand, Shape
 from dnn.graph.symbolic import Spec, link_call
-from dnn.layers.base import assignments
+from dnn.layers.base import assignments, holdings
 from dnn.layers.base.forms import is_built_in
 from dnn.layers.base.input_spec import InputSpec, check_shape
 
@@ -101,7 +101,10 @@ def _build_whole(layer: "Layer", cls: type, build: _Method, args: Any, kwargs: A
         for container, items in contents:
             container.clear()
             (container.extend if isinstance(container, list) else container.update)(items)
+        layer._parts_changed()
+        holdings.changed()
         raise
+    layer._parts_changed()  # It may have written to `__dict__`.
     for sublayer in set(layer._sublayers()).difference(sublayers):
         if not layer.trainable:
             sublayer.trainable = False

@@ -22,7 +22,7 @@ from dnn.graph.tensor import borrow
 from dnn.layers.base import assignments, building, conversion, masks, pair, placement, trial
 from dnn.layers.base.forms import Forms, Signature, analyse, analyse_again
 from dnn.layers.base.input_spec import check_inputs
-from dnn.layers.base.owner import WeightOwner
+from dnn.layers.base.owner import ROLES, WeightOwner
 
 _Args = tuple[Any, ...]
 _Kwargs = dict[str, Any]
@@ -211,12 +211,15 @@ class Layer(WeightOwner, Configurable):
             raise
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if isinstance(self.__dict__.get(name), Param):
+        before = self.__dict__.get(name)
+        if isinstance(before, Param):
             replacement.refuse(self, name, value)
         public = name[0] != "_" and not self._per_call
         if public:
             assignments.note(self, name, value)
         super().__setattr__(name, value)
+        if not self._per_call and (ROLES[type(value)] or ROLES[type(before)]):
+            self._parts_changed()
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} name={self.name} built={self.built}>"

@@ -1,31 +1,33 @@
 """`WeightOwner`: the half of a layer that holds weights, sublayers and added losses."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from functools import partial
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 from numpy.typing import NDArray
 
 from dnn import constraints, initializers, ops, regularizers
-from dnn.core import allowance, arguments, journal, revision
+from dnn.core import allowance, arguments, journal, names, revision
 from dnn.core.dtypes import Policy, as_dtype
 from dnn.core.errors import DNNShapeError, DNNTypeError, DNNValueError
-from dnn.core.members import Default, members
+from dnn.core.members import Default, Roles
 from dnn.core.names import Name
 from dnn.graph import LayerNode, Param, SymbolicTensor, Tensor, TensorLike
 from dnn.graph.context import Guard, context, overriding
-from dnn.graph.skipping import can_skip
+from dnn.layers.base import holdings
 
 
 class WeightOwner(LayerNode):
-    """Finds weights and sublayers among its attributes, in lists and dicts too."""
+    """Finds weights and sublayers among its attributes, and in the containers there."""
 
     built = False
     # The copy on which one call of the node pair runs.
     _per_call = False
     _learning_rate_multiplier = 1.0
-    _memo: Any
-    _watched: bool
+    _held: holdings.Holdings | None = None
+    _surveyed: holdings.Family | None = None
+    # Whether any `Family` relies on what it holds.
+    _in_a_family = False
 
     def __init__(self, name: str | None, trainable: bool, dtype: Any) -> None:
         self._name = Name(self, name)
@@ -40,6 +42,8 @@ class WeightOwner(LayerNode):
     @name.setter
     def name(self, value: str) -> None:
         vars(self._name).update(vars(Name(self, value)))
+        names.renamed()
+        holdings.changed()
 
     @Default
     def label(self) -> str:
@@ -119,6 +123,7 @@ class WeightOwner(LayerNode):
         if not self._trainable:
             weight.trainable = False
         self._added_weights.append(weight)
+        self._parts_changed()
         self._note_new_weight(weight)
         return weight
 
@@ -136,13 +141,11 @@ class WeightOwner(LayerNode):
     @property
     def weights(self) -> list[Param]:
         """Every weight once, in Keras's order: layer by layer, those created trainable first."""
-        return list({w: None for held in self._walk().values() for w in held.weights})
+        return self._survey().weights(self).copy()
 
     @property
     def trainable_weights(self) -> list[Param]:
-        return (
-            [weight for weight in self.weights if weight._requires_grad] if self._trainable else []
-        )
+        return [weight for weight in self.weights if weight._requires_grad] * self._trainable
 
     @property
     def non_trainable_weights(self) -> list[Param]:
@@ -201,48 +204,43 @@ class WeightOwner(LayerNode):
     def _sublayers(self) -> list[Any]:
         return self._holdings().sublayers.copy()
 
-    def _holdings(self) -> "_Holdings":
-        """A user's own step asks for the weights each time, so a built-in layer remembers them."""
-        watched = self._watched and can_skip(self)
-        memo = self._memo
-        if watched and memo.holdings is not None:
-            return memo.holdings  # type: ignore[no-any-return]
-        found = self._find_holdings()
-        # Nothing reports a change inside a list that a user has attached.
-        if watched and not any(
-            name[0] != "_" and type(value) in (list, dict, set)
-            for name, value in vars(self).items()
-        ):
-            memo.holdings = found
-        return found
+    def _listed_layers(self) -> Sequence[Any]:
+        """Return the layers of a functional or Sequential model, which no attribute names."""
+        return ()
 
-    def _find_holdings(self) -> "_Holdings":
-        weights, sublayers = dict.fromkeys(self._added_weights), []
-        for part in members(self, (Param, WeightOwner)):
-            if isinstance(part, Param):
-                weights[part] = None
-            else:
-                sublayers.append(part)
-        return _Holdings(sorted(weights, key=lambda w: not w._created_trainable), sublayers)
+    def _not_weights(self) -> Collection[Any]:
+        """Return the Params among its attributes that are no weights."""
+        return ()
+
+    def _holdings(self) -> holdings.Holdings:
+        held = self._held
+        if held is None or not held.is_current():
+            held = vars(self)["_held"] = holdings.Holdings(self, ROLES)
+        return held
 
     def _family(self) -> list[Self]:
         """Return this layer and all beneath it, each once, parents first."""
-        return list(self._walk())
+        return [self, *self._survey().below]
 
-    def _walk(self) -> "dict[Self, _Holdings]":
-        found: dict[Self, _Holdings] = {}
-        pending = [self]
-        while pending:
-            layer = pending.pop()
-            if layer not in found:
-                held = found[layer] = layer._holdings()
-                pending += held.sublayers[::-1]
-        return found
+    def _survey(self) -> holdings.Family:
+        family = self._surveyed
+        if family is None or not family.is_current():
+            family = vars(self)["_surveyed"] = holdings.Family(self)
+        return family
+
+    def _parts_changed(self) -> None:
+        """Hear that a weight, a sublayer or a container has been added or taken away."""
+        vars(self)["_held"] = None
+        if self._in_a_family and not self._per_call:
+            vars(self)["_in_a_family"] = False
+            holdings.changed()
+
+    def __delattr__(self, name: str) -> None:
+        super().__delattr__(name)
+        self._parts_changed()
 
 
-class _Holdings(NamedTuple):
-    weights: list[Param]
-    sublayers: list[Any]
+ROLES = Roles((Param, WeightOwner))
 
 
 def collect_losses(layers: Sequence[WeightOwner], weights: Sequence[Param]) -> list[Tensor]:

@@ -192,9 +192,8 @@ class RNN(Layer):
         every = "zeroed" if self.zero_output_for_mask else "every"
         return every if self.return_sequences else "last"
 
-    def _find_holdings(self) -> Any:
-        held, states = super()._find_holdings(), set(tree.flatten(vars(self).get("states")))
-        return held._replace(weights=[weight for weight in held.weights if weight not in states])
+    def _not_weights(self) -> set[Any]:
+        return set(tree.flatten(vars(self).get("states")))
 
     def _batch_size(self) -> int | None:
         return tree.flatten(self.states)[0].shape[0] if self.states else None

@@ -102,6 +102,7 @@ class Match:
                 holder = self._holders.get(numbers[key], child)
                 if self._tie and vars(layer).get(key[1:]) is child and type(holder) is type(child):
                     child = vars(layer)[key[1:]] = holder
+                    layer._parts_changed()
                 fresh += [child] * self._pair(child, numbers[key])
         return fresh
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any, TypeVar
 
-from dnn.core import names, tree
+from dnn.core import members, names, tree
 from dnn.core.errors import DNNTypeError
 from dnn.core.seeds import SeedGenerator
 from dnn.layers import InputLayer, Layer
@@ -20,8 +20,8 @@ def held(owner: Any, kind: type[_T]) -> dict[str, _T]:
 
 
 def _search(attributes: dict[str, Any], kind: Any) -> Iterator[tuple[str, Any]]:
-    wanted = (kind, list, tuple, dict, set)
-    pending = [(f".{name}", x) for name, x in reversed(attributes.items()) if isinstance(x, wanted)]
+    roles = members.Roles(kind)
+    pending = [(f".{name}", x) for name, x in reversed(attributes.items()) if roles[type(x)]]
     opened = set()
     while pending:
         path, value = pending.pop()
@@ -29,9 +29,9 @@ def _search(attributes: dict[str, Any], kind: Any) -> Iterator[tuple[str, Any]]:
             yield path, value
         elif id(value) not in opened:
             opened.add(id(value))
-            items = value.items() if isinstance(value, dict) else enumerate(value)
-            inner = [(key, x) for key, x in items if isinstance(x, wanted)]
-            if isinstance(value, set) and sum(isinstance(x, kind) for _, x in inner) > 1:
+            inner = [(key, x) for key, x in members.entries(value) if roles[type(x)]]
+            wanted = sum(isinstance(x, kind) for _, x in inner)
+            if isinstance(value, set | frozenset) and wanted > 1:
                 raise DNNTypeError(
                     f"`{path[1:]}` is a set, which has no order to save by. Use a list."
                 )
@@ -52,7 +52,7 @@ def children(layer: Any) -> dict[str, Layer]:
     """
     found: dict[str, Layer] = {}
     taken, counts = set[str](), dict[str, int]()
-    for child in dict.fromkeys(layer._listed_layers() if is_model(layer) else ()):
+    for child in dict.fromkeys(layer._listed_layers()):
         if not isinstance(child, InputLayer):
             stem = "model" if is_model(child) else names.snake_case(type(child).__name__)
             found["/" + names.unused(stem, taken, counts)] = child
@@ -73,4 +73,4 @@ def generators(layer: Any) -> dict[str, SeedGenerator]:
 
 
 def is_model(layer: Any) -> bool:
-    return hasattr(layer, "_listed_layers")
+    return hasattr(layer, "_find_graph")

@@ -136,14 +136,14 @@ class Description:
 
     def _sequential(self, model: Any) -> Node:
         labels = model._labels()
-        entries = [self._layer(layer, labels[layer]) for layer in model._stack]
+        entries = [self._layer(layer, labels[layer]) for layer in model._listed_layers()]
         node = self._class(type(model)) | {"config": _own(model) | {"layers": entries}}
         if model._wires and (model._inputs is not None or model is self._root):
             x = model._wires[0]
             entries.insert(0, _input(x, names.unused(x.name, set(labels.values()), {})))
             node["config"]["build_input_shape"] = x.shape
             node["build_config"] = {"input_shape": x.shape}
-            self._calls.update(model._stack)
+            self._calls.update(model._listed_layers())
         return node
 
     def _functional(self, model: Any) -> Node:

@@ -42,7 +42,7 @@ def branches(
     Keras saves a layer under the first path that leads to it. Keras 2 does not count the members
     of a list that it has met before, which are `skipped`.
     """
-    attributes = {k: v for k, v in vars(layer).items() if k not in ("_parts", "_stack", "_wires")}
+    attributes = {k: v for k, v in vars(layer).items() if k not in ("_parts", "_wires")}
     if isinstance(layer, GroupQueryAttention):
         attributes = {f"_{name}": value for name, value in attributes.items()}
     elif isinstance(layer, MultiHeadAttention) and "gate_dense" in attributes:

@@ -1,0 +1,128 @@
+"""The weights and sublayers of a layer, remembered for as long as they stay the same.
+
+A user's own step asks for the weights each time. A layer reports assignments to its attributes,
+but nothing reports an edit inside a list, so the containers that users can reach are looked at.
+"""
+
+import itertools
+import operator
+from collections.abc import Collection, Iterable
+from typing import Any
+
+from dnn.core.members import Roles, contents, search
+from dnn.graph import Param
+from dnn.layers.base import paths
+
+_numbers = itertools.count(1)
+_edition = 0
+# The containers that dnn keeps in a layer. It reports its own changes to them.
+_INTERNAL = frozenset({"_added_weights", "_built_with", "_first_shapes", "_parts", "_wires"})
+
+
+def changed() -> None:
+    """Make every `Family` out of date."""
+    global _edition
+    _edition = next(_numbers)
+
+
+class Cache:
+    """A base with no `__dict__` for a search to look into. A copy of its holder starts afresh."""
+
+    __slots__ = ()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(None), ()
+
+
+class _Snapshot:
+    """The items of a collection. It keeps alive only the weights, layers and containers."""
+
+    __slots__ = ("_flags", "_kept", "_types")
+
+    def __init__(self, items: Collection[Any], roles: Roles) -> None:
+        self._types = list(map(type, items))
+        self._flags = [roles[kind] for kind in self._types]
+        self._kept = list(itertools.compress(items, self._flags))
+
+    def shows(self, items: Collection[Any]) -> bool:
+        return list(map(type, items)) == self._types and all(
+            map(operator.is_, itertools.compress(items, self._flags), self._kept)
+        )
+
+
+class Holdings(Cache):
+    """What one layer holds itself.
+
+    Attributes:
+        editable: Each container that a user may edit in place, with what it holds now.
+    """
+
+    __slots__ = ("editable", "sublayers", "weights")
+
+    def __init__(self, layer: Any, roles: Roles) -> None:
+        attributes = vars(layer)
+        found, _ = search([layer._listed_layers(), *attributes.values()], roles)
+        open_to_users = (
+            value
+            for name, value in attributes.items()
+            if name[0] != "_" or not (layer._is_dnns or name in _INTERNAL)
+        )
+        self.editable = [
+            (each, _Snapshot(contents(each), roles))
+            for each in search(open_to_users, roles)[1].values()
+            if not isinstance(each, tuple | frozenset)
+        ]
+        weights = dict.fromkeys(layer._added_weights + [x for x in found if isinstance(x, Param)])
+        state = layer._not_weights()
+        self.weights = sorted(
+            (weight for weight in weights if weight not in state),
+            key=lambda weight: not weight._created_trainable,
+        )
+        self.sublayers = [x for x in found if not isinstance(x, Param)]
+
+    def is_current(self) -> bool:
+        return not self.editable or _unedited(self.editable)
+
+
+class Family(Cache):
+    """What a layer holds at any depth. It does not refer to that layer, which would be a cycle.
+
+    Attributes:
+        below: The other layers, each once, parents first.
+        labels: For a model, what its `_labels` has found.
+    """
+
+    __slots__ = ("_editable", "_edition", "_has_paths", "_weights", "below", "labels")
+
+    def __init__(self, root: Any) -> None:
+        self._edition = _edition
+        found: dict[Any, Holdings] = {}
+        pending = [root]
+        while pending:
+            layer = pending.pop()
+            if layer not in found:
+                vars(layer)["_in_a_family"] = True
+                held = found[layer] = layer._holdings()
+                pending += held.sublayers[::-1]
+        self.below = list(found)[1:]
+        self.labels: dict[Any, str] | None = None
+        self._weights = list({w: None for held in found.values() for w in held.weights})
+        self._editable = [each for held in found.values() for each in held.editable]
+        self._has_paths = False
+
+    def is_current(self) -> bool:
+        return self._edition == _edition and _unedited(self._editable)
+
+    def weights(self, root: Any) -> list[Param]:
+        """Return the weights, each with a path of its own."""
+        if not self._has_paths:
+            self.settle_paths(root)
+        return self._weights
+
+    def settle_paths(self, root: Any) -> None:
+        paths.tell_apart(root, self._weights)
+        self._has_paths = True
+
+
+def _unedited(containers: Iterable[tuple[Any, _Snapshot]]) -> bool:
+    return all(snapshot.shows(contents(each)) for each, snapshot in containers)
