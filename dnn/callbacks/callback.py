@@ -129,7 +129,7 @@ def plain_logs(logs: Logs) -> Logs:
         if isinstance(value, dict):
             plain.update(plain_logs(value))
         elif hasattr(value, "shape"):
-            array = xumo.to_cpu(value.data if isinstance(value, Tensor) else value)
+            array = xumo.to_cpu(value._data if isinstance(value, Tensor) else value)
             plain[name] = array.copy() if array.ndim else array.item()
         else:
             plain[name] = value

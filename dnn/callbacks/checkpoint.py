@@ -182,9 +182,9 @@ def is_spoiled(callback: Callback, logs: Logs) -> bool:
     culprit = "the loss" if isinstance(loss, float) and not math.isfinite(loss) else None
     for weight in weights:
         if weight.dtype.kind == "f" and not culprit:
-            with xumo.Device.of(weight.data) as device:
+            with xumo.Device.of(weight._data) as device:
                 xp = device.xm  # A constant, such as an additive mask, may be infinite.
-                good = xp.isfinite(weight.data) if weight.trainable else ~xp.isnan(weight.data)
+                good = xp.isfinite(weight._data) if weight.trainable else ~xp.isnan(weight._data)
                 culprit = None if good.all() else repr(weight.path)
     if culprit:
         warn(f"{type(callback).__name__} saves nothing, because {culprit} is not finite.")

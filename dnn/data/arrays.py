@@ -105,7 +105,7 @@ def find_non_finite(data: Any, rows: Any = None) -> str:
         for key, tensor in zip(keys, tree.flatten(part), strict=False):
             if tensor is None or tensor.dtype.kind != "f" or not tensor.ndim:
                 continue
-            array = xumo.to_cpu(tensor.data)
+            array = xumo.to_cpu(tensor._data)
             # A float64 may be finite, and yet too large for the model's float32.
             if (usable := abs(array) <= np.finfo("float32").max).all():
                 continue

@@ -49,8 +49,8 @@ class Division(NamedTuple):
         def cut(x: Any) -> Any:
             if x is None or x.shape[:1] != (count,):
                 return x
-            with xumo.Device.of(x.data):
-                return wrap(x.data[rows])
+            with xumo.Device.of(x._data):
+                return wrap(x._data[rows])
 
         return Part(origin, own), tree.map_structure(cut, data)
 

@@ -14,7 +14,7 @@ def staged(batches: Iterator[tuple[Any, Any]], stager: Stager) -> Iterator[tuple
     """Yield each `(rows, data)` with its data on the stager's device, one batch ahead."""
     waiting = None
     for rows, data in batches:
-        ticket = stager.send([x.data if _travels(x) else None for x in tree.flatten(data)])
+        ticket = stager.send([x._data if _travels(x) else None for x in tree.flatten(data)])
         if waiting:
             yield _receive(*waiting)
         waiting = rows, data, ticket
@@ -29,7 +29,7 @@ def moved(data: Any, device: Device) -> Any:
 
 def _travels(x: Any) -> bool:
     """Strings stay on the host."""
-    return x is not None and not x.data.dtype.hasobject
+    return x is not None and not x._data.dtype.hasobject
 
 
 def _receive(rows: Any, data: Any, ticket: Any) -> tuple[Any, Any]:

@@ -352,5 +352,5 @@ def _fetch_in_worker(turn: int, index: int) -> Any:
 
 
 def _host_fault(data: Any) -> str:
-    on_host = tree.map_structure(lambda x: None if x is None or xumo.on_gpu(x.data) else x, data)
+    on_host = tree.map_structure(lambda x: None if x is None or xumo.on_gpu(x._data) else x, data)
     return find_non_finite(on_host)

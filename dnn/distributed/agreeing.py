@@ -20,7 +20,7 @@ _PIECE_BYTES = 2**20
 
 def data_digest(batches: Batches, *, sample: bool) -> int:
     """Return a checksum of the first batch, and of all the rows in memory or a `sample`."""
-    arrays = [x.data for x in tree.flatten(batches.first()) if x is not None]
+    arrays = [x._data for x in tree.flatten(batches.first()) if x is not None]
     if isinstance(batches, ArrayBatches):
         for column in tree.flatten(batches.samples.parts):
             if column is not None and not isinstance(column, Stored):
@@ -37,7 +37,7 @@ def data_digest(batches: Batches, *, sample: bool) -> int:
 def model_digest(model: Any) -> int:
     """Return a checksum of the weights and the random counters."""
     counters = [(each.seed, each.counter) for each in _generators(model._family())]
-    return hash((_digest(weight.data for weight in model.weights), *counters))
+    return hash((_digest(weight._data for weight in model.weights), *counters))
 
 
 def follow_first(world: Any, model: Any, weights: list[Param], training: bool) -> None:
@@ -47,7 +47,7 @@ def follow_first(world: Any, model: Any, weights: list[Param], training: bool) -
     optimizers = [each for layer in layers for each in members(layer, Optimizer) if training]
     settings = [(each._iterations, each._learning_rate, *each._state()) for each in optimizers]
     layout = tuple(weight.shape for weight in weights), len(generators)
-    digest = _digest(param.data for group in (weights, *settings) for param in group)
+    digest = _digest(param._data for group in (weights, *settings) for param in group)
     counters = [(each.seed, each.counter) for each in generators]
     # The source of seeds decides the weights that the first step may still make.
     source = seeds._seed_source.getstate()

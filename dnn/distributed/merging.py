@@ -32,9 +32,9 @@ class Merger:
 
     def begin(self) -> None:
         self._versions = {weight: weight.version for weight in self._statistics}
-        self._before = {variable: variable.data for variable in self._counters}
+        self._before = {variable: variable._data for variable in self._counters}
         # A user's step may also change the other weights without an optimizer.
-        self._held = {w: (w.version, w.data) for w in self._learnt}
+        self._held = {w: (w.version, w._data) for w in self._learnt}
 
     def end(self, shard: StepShard, logs: Logs) -> Logs:
         """Merge what the step has changed on each rank, and return its global logs."""
@@ -78,18 +78,18 @@ class Merger:
         complete = {variable for metric in shard.complete for variable in metric.variables}
         counters = [variable for variable in self._counters if variable not in complete]
         # In float64, so that the mean of equal values is that value.
-        means = _flat([weight.data for weight in statistics]) * shard.shares[self._world.rank]
+        means = _flat([weight._data for weight in statistics]) * shard.shares[self._world.rank]
         before = _flat(
             [self._before[v] if v in self._before else np.zeros(v.shape) for v in counters]
         )
-        sums = np.concatenate([means, _flat([v.data for v in counters]) - before])
+        sums = np.concatenate([means, _flat([v._data for v in counters]) - before])
         if not shard.rows:
             sums[:] = 0
         self._world.add_up("the sum of the metrics", sums)
         sums[len(means) :] += before
         start = 0
         for param in statistics + counters:
-            old = param.data
+            old = param._data
             values = sums[start : start + old.size].reshape(old.shape)
             values = values if old.dtype.kind == "f" else np.rint(values)
             param._adopt(xumo.move_beside(np.array(values, old.dtype), old))
@@ -98,7 +98,7 @@ class Merger:
     def _merge_moves(self, shard: StepShard, weights: list[Param]) -> None:
         """Each weight moves by the mean of the ranks' changes."""
         starts = [self._held[weight][1] for weight in weights]
-        changes = [weight.data - start for weight, start in zip(weights, starts, strict=True)]
+        changes = [weight._data - start for weight, start in zip(weights, starts, strict=True)]
         shares = [shard.shares[self._world.rank]] * len(weights)
         means = weighted_sums(self._world, "the mean of the weights", changes, shares)
         for weight, start, mean in zip(weights, starts, means, strict=True):

@@ -99,7 +99,7 @@ def _as_type(array: Array, like: Param) -> Array:
 
 
 def _on_host(x: Tensor | None) -> Any:
-    return None if x is None else xumo.to_cpu(x.data)
+    return None if x is None else xumo.to_cpu(x._data)
 
 
 def _joined(arrays: Sequence[Any]) -> Any:

@@ -150,7 +150,7 @@ def _pull_back(
         return link.layer_node._pull_back(link, dys, needs)
     with overriding(debugging=False):  # The fault is the node's, not that of an op in its rule.
         dxs = link.layer_node._pull_back(link, dys, needs)
-    given, results = ([g.data if g is not None else None for g in side] for side in (dys, dxs))
+    given, results = ([g._data if g is not None else None for g in side] for side in (dys, dxs))
     given = [array for array in given if array is not None]
     what = f"The backward pass of {link.label}"
     debugging.check(what, given, results, {}, lambda: debugging.lines_of(link))

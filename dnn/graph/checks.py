@@ -36,14 +36,14 @@ def reject(bad: Tensor, values: Tensor, explain: checks.Explain) -> None:
     caller = getattr(context.caller, "_error_label", None)
     if not _recorded(REJECT, (bad, values), lambda: _Rejection(explain, caller, users_line())):
         with xumo.Device.of(bad):
-            checks.reject(bad.data, values.data, explain)
+            checks.reject(bad._data, values._data, explain)
 
 
 def advise(doubtful: Tensor, message: str) -> None:
     """Warn if any of the booleans `doubtful` holds."""
     if not _recorded(ADVISE, (doubtful,), lambda: message):
         with xumo.Device.of(doubtful):
-            checks.advise(doubtful.data, message)
+            checks.advise(doubtful._data, message)
 
 
 def _recorded(op: Op, inputs: tuple[Tensor, ...], describe: Any) -> bool:

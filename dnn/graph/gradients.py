@@ -12,7 +12,7 @@ from dnn.graph.context import context, overriding
 from dnn.graph.link import edge
 from dnn.graph.skipping import skip
 from dnn.graph.tape import flush
-from dnn.graph.tensor import Tensor, TensorLike, borrow, wrap
+from dnn.graph.tensor import Tensor, TensorLike, borrow, owned, wrap
 from dnn.graph.transfer import move
 
 _Seeds = Sequence[tuple[Tensor, Tensor | None]]
@@ -168,7 +168,7 @@ def seed_for(output: Tensor, gradient: TensorLike) -> Tensor:
         if gradient is None:
             return wrap(device.xm.ones(output.shape, output.dtype))
     if not isinstance(gradient, Tensor):
-        gradient = borrow(gradient, output.dtype)
+        gradient = owned(borrow(gradient, output.dtype))
     elif not context.recording:
         gradient = gradient.detach()
     seed: Tensor = move(gradient, device).astype(output.dtype)

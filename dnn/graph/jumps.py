@@ -110,14 +110,13 @@ class Trace:
             self.pure = self.pure and self._by_identity
         elif x._requires_grad or x._tape is not None:
             self.pure = False
-        elif x._borrowed or x._shares_memory:
+        elif x._borrowed:
             self.feeds.setdefault(position, x._array.copy)
 
     def reread(self, x: Tensor, slot: int) -> None:
         by_identity = self._by_identity and (x._is_weight or not self._follows_links)
         if by_identity and id(x) in self.slots and id(x) not in self._arguments:
             self.known.setdefault(x, self.slots[id(x)])
-            self.pure = self.pure and not x._shares_memory
 
     def saw_values(self, x: Tensor) -> None:
         """Hear that Python has been given the array of a Tensor."""
@@ -274,7 +273,7 @@ class _Forms:
             if (position := self._positions.get(id(x))) is None:
                 raise UnskippableError
             return _OF_TAPE, lambda tape: tape.sources[position]
-        fixed = x._tape is None and x.mask is None and not (x._borrowed or x._shares_memory)
+        fixed = x._tape is None and x.mask is None and not x._borrowed
         if not fixed or id(x) in self._tape.slots:
             raise UnskippableError
         array = x._array

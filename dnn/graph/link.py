@@ -150,7 +150,7 @@ class RecordedLink(Link):
 
     @property
     def outputs(self) -> Sequence[Array]:  # type: ignore[override]
-        return [y.data for y in self._results]
+        return [y._data for y in self._results]
 
     def _output(self, index: int = 0) -> Tensor:
         return self._results[index]  # type: ignore[no-any-return]
@@ -169,7 +169,7 @@ def record(
     """Return `outputs` as Tensors, under a new Link if a gradient may be asked of them."""
     if context.debugging and not context.dry_run:
         what = f"The forward pass of {debugging.locate(node.label)}"
-        debugging.check(what, [x.data for x in inputs], outputs, options, debugging.lines)
+        debugging.check(what, [x._data for x in inputs], outputs, options, debugging.lines)
     if context.observer is not None:
         context.observer.ran(node, inputs, outputs)
     if context.recording:

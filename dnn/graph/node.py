@@ -70,7 +70,7 @@ class LayerNode:
             return self._pull_back_by_replay(link, dys, needs)
         self.needs_grad = needs
         arrays = [
-            xumo.get_array_module(y).zeros_like(y) if dy is None else dy.data
+            xumo.get_array_module(y).zeros_like(y) if dy is None else dy._data
             for dy, y in zip(dys, link.outputs, strict=True)
         ]
         if not hasattr(self, "backward_node"):
@@ -106,7 +106,7 @@ class LayerNode:
         if True in self.needs_grad:
             own(inputs)
         with KeyTape() as self._keys:
-            result = self.forward_node(*[x.data for x in inputs], **options)
+            result = self.forward_node(*[x._data for x in inputs], **options)
         if type(result) is np.ndarray:
             return record(self, inputs, (result,), options)[0]
         several = isinstance(result, (tuple, list))

@@ -61,13 +61,13 @@ class Operation(Op, LayerNode):
             context.caller._notice_dropped_mask(self._public_name)
 
     def _at_once(self, inputs: Sequence[Tensor], options: dict[str, Any]) -> Any:
-        arrays = [x.data for x in inputs]
+        arrays = [x._data for x in inputs]
         xp = xumo.get_array_module(*arrays)
         if xp is np:
             return self._run(xp, inputs, arrays, options)
         with gpu_among(arrays) as device:  # type: ignore[union-attr]
             moved = gather_on(device, inputs)
-            return self._run(xp, moved, [x.data for x in moved], options)
+            return self._run(xp, moved, [x._data for x in moved], options)
 
     def _run(
         self, xp: Any, inputs: Sequence[Tensor], arrays: list[Any], options: dict[str, Any]
@@ -114,7 +114,7 @@ class Identity(Operation):
         pass
 
     def _at_once(self, inputs: Sequence[Tensor], options: dict[str, Any]) -> Any:
-        array = inputs[0].data
+        array = inputs[0]._data
         return record(self, inputs, (array,), options)[0] if self.differentiable else wrap(array)
 
     def _pull_back(self, link: Link, dys: Gradients, needs: tuple[bool, ...]) -> Gradients:
@@ -140,7 +140,7 @@ def _detach(x: Tensor) -> Any:
 
 
 def _constant(x: Tensor) -> Tensor:
-    y = wrap(x.data)
+    y = wrap(x._data)
     y._borrowed, y._is_drawn = x._borrowed or x._shares_memory, x._is_drawn
     return y
 

@@ -104,14 +104,12 @@ class Param(Tensor):
             revision.advance()
 
     @property
-    def data(self) -> Array:
-        """The raw array, which dnn will never write to. Assigning to it is `assign`."""
+    def _data(self) -> Array:
+        """The raw array, which no later update will overwrite."""
         self._catch_up()
-        self._run_readers()
         return self._expose()
 
-    @data.setter
-    def data(self, value: TensorLike) -> None:
+    def _assign_data(self, value: TensorLike) -> None:
         self.assign(value)
 
     @property

@@ -140,13 +140,13 @@ class Tape:
         if slot is not None and self.time != clock.now:
             self.refresh()
             slot = self.slots.get(id(x))
-        if slot is not None and not (x._shares_memory and self._has_changed(x, slot)):
+        if slot is not None:
             if self.trace is not None:
                 self.trace.reread(x, slot)
             return slot
         array = x._array
         if array is None:
-            array = x.data
+            array = x._data
         if type(array) is not np.ndarray and not isinstance(array, np.generic):
             return UNRECORDABLE
         key: tuple[Any, ...] = array.shape, array.dtype, x._requires_grad, x._is_weight
@@ -160,10 +160,9 @@ class Tape:
             step = self.step.extend(key, INPUT, (), options, kind, x._requires_grad)
         if self.trace is not None:
             self.trace.entered(x, len(self.sources))
-        if x._borrowed or x._shares_memory:
+        if x._borrowed:
             array = array.copy()
-            if x._borrowed:
-                x._array, x._borrowed = array, False
+            x._array, x._borrowed = array, False
         if x._requires_grad and not x._is_weight:
             next_serial()  # Its Link may be another thread's, and later than this tape's last mark.
         self.step = step
@@ -172,13 +171,6 @@ class Tape:
         self.versions.append(x._version)
         self.slots[id(x)] = step.slot
         return step.slot
-
-    def _has_changed(self, x: Tensor, slot: int) -> bool:
-        """Tell whether the owner of a tensor's memory has written to it since it was copied."""
-        position = next(i for i in range(len(self.sources) - 1, -1, -1) if self.sources[i] is x)
-        changed = bool(self.arrays[position].tobytes() != x._array.tobytes())
-        self.regular = self.regular and not changed
-        return changed
 
     def refresh(self) -> None:
         """Forget the slots of the weights that have been assigned since they were recorded."""

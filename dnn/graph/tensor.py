@@ -79,9 +79,9 @@ class Tensor(Operand):
         if isinstance(array, np.ndarray) and (array is data or array.base is not None):
             self._shares_memory = True
         if requires_grad and arguments.flag(self, "requires_grad", requires_grad):
-            if self.data.dtype.kind != "f":
+            if self._data.dtype.kind != "f":
                 raise DNNTypeError(
-                    f"Only a float tensor can require a gradient, but got {self.data.dtype}. "
+                    f"Only a float tensor can require a gradient, but got {self._data.dtype}. "
                     "Write 1.0 for 1, or cast the array."
                 )
             self._requires_grad = True
@@ -154,7 +154,7 @@ class Tensor(Operand):
             tape.trace.saw_values(self)
 
     def _run_readers(self) -> None:
-        """Run the recorded ops that read its array, before that is handed out: `x.data -= dx`."""
+        """Run the recorded ops that read its array, before that is handed out: `x._data -= dx`."""
         tape = context.tape()
         if tape and id(self) in tape.slots and tape.trace is None and not tape.is_symbolic:
             tape.flush()
@@ -169,7 +169,7 @@ class Tensor(Operand):
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy has the values, and is a leaf."""
-        state = {"data": self.data, "requires_grad": self._requires_grad}
+        state = {"data": self._data, "requires_grad": self._requires_grad}
         return state | {k: v for k, v in vars(self).items() if k not in _NOT_COPIED}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -214,7 +214,7 @@ class Tensor(Operand):
     def numpy(self) -> NDArray[Any]:
         """Return the values as a NumPy array, which dnn will never write to."""
         self._check_conversion()
-        return xumo.to_cpu(self.data)
+        return xumo.to_cpu(self._data)
 
     def _check_conversion(self) -> None:
         if (
@@ -242,7 +242,7 @@ class Tensor(Operand):
         return float(self.item())
 
     def __int__(self) -> int:
-        return int(wrap(self.data).item())
+        return int(wrap(self._data).item())
 
     def __index__(self) -> int:
         if self.dtype.kind not in "iu" or self.ndim:
@@ -250,13 +250,13 @@ class Tensor(Operand):
         return int(self)
 
     def __bool__(self) -> bool:
-        return bool(wrap(self.data).item())
+        return bool(wrap(self._data).item())
 
     def __format__(self, spec: str) -> str:
-        return format(wrap(self.data).item(), spec) if spec else str(self)
+        return format(wrap(self._data).item(), spec) if spec else str(self)
 
     def __repr__(self) -> str:
-        values = np.array2string(xumo.to_cpu(self.data), separator=", ", prefix="Tensor(")
+        values = np.array2string(xumo.to_cpu(self._data), separator=", ", prefix="Tensor(")
         suffix = ", requires_grad=True" if self.requires_grad else ""
         return f"Tensor({values}, dtype={self.dtype}{suffix})"
 
@@ -290,20 +290,20 @@ def own(tensors: Iterable[Tensor]) -> None:
     """Replace borrowed arrays with copies, which backward will find unchanged."""
     for tensor in tensors:
         if tensor._borrowed:
-            with xumo.Device.of(tensor.data):
+            with xumo.Device.of(tensor._data):
                 tensor._array, tensor._borrowed = tensor._array.copy(), False
 
 
 def as_array(value: TensorLike, dtype: Any = None) -> Array:
     """Return the numbers in `value` as an array, without a copy where none is needed."""
     if isinstance(value, Tensor):
-        array = value.data
+        array = value._data
         if dtype is None:
             return array
     elif xumo.is_array(value) and not hasattr(value, "mask"):
         array = value if xumo.on_gpu(value) else np.asarray(value)
     elif isinstance(value, OpenSize):
-        array = value.tensor().data
+        array = value.tensor()._data
     else:
         array = _from_host_values(value, dtype)
     if array.dtype.kind not in NUMERIC_KINDS:

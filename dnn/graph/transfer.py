@@ -32,7 +32,7 @@ def move(x: Tensor, device: xumo.Device) -> Tensor:
     """Return `x` on `device`, with its mask and its logits. Strings stay on the host."""
     if xumo.Device.of(x) == device or x.dtype.hasobject:
         return x
-    (y,) = record(_TRANSFER, (x,), (device.put(x.data),), {})
+    (y,) = record(_TRANSFER, (x,), (device.put(x._data),), {})
     if x.mask is not None:
         y.mask = move(x.mask, device)
     if x._logits is not None:
@@ -58,11 +58,12 @@ def relocate(tensors: Iterable[Tensor], device: xumo.Device) -> None:
     held = [part for x in tensors for part in (x, x.grad) if part is not None]
     strays = [x for x in dict.fromkeys(held) if xumo.Device.of(x) != device]
     strays = [x for x in strays if not x.dtype.hasobject]
-    copies = [device.put(x.data) for x in strays]
+    copies = [device.put(x._data) for x in strays]
     for tensor, array in zip(strays, copies, strict=True):
         if tensor._is_weight:
             with journal.suspended():
                 tensor._adopt(array)  # type: ignore[attr-defined]
             revision.advance()
         else:
-            tensor.data = array
+            tensor._leave_tape()
+            tensor._array = array

@@ -77,7 +77,7 @@ def _find(model: Any, known: dict[Layer, str], name: Any) -> tuple[str, Layer]:
 
 
 def _on_host(y: Any) -> Any:
-    return xumo.to_cpu(y.data) if isinstance(y, Tensor) else y
+    return xumo.to_cpu(y._data) if isinstance(y, Tensor) else y
 
 
 def _joined(name: str, batches: list[list[Any]]) -> Any:

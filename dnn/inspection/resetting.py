@@ -43,7 +43,7 @@ def _draw(weight: Param) -> None:
     # A random initializer keeps the seed that it took, and would give the same values again.
     if isinstance(initializer, initializers._Random):
         initializer = initializer.clone()
-    with xumo.Device.of(weight.data):
+    with xumo.Device.of(weight._data):
         weight.assign(initializer(weight.shape, dtype=weight.dtype.name))
 
 

@@ -88,7 +88,7 @@ class Mean(_Reduction):
             super().update_state(values, sample_weight)
             return
         samples = len(values) if values.ndim else 1
-        total = float(values.data.sum(dtype="float64"))
+        total = float(values._data.sum(dtype="float64"))
         self._accumulate(total / (values.size // samples), samples)
 
     def result(self) -> Any:

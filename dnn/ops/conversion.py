@@ -50,7 +50,7 @@ def to_tensor(x: TensorLike, dtype: Any = None) -> Tensor:
         else:
             given = borrow(x, dtype)
             stays = xumo.current_module() is np or xumo.on_gpu(given._array)
-            return given if stays else wrap(xumo.Device.current().put(given.data))
+            return given if stays else wrap(xumo.Device.current().put(given._data))
     tensor: Tensor = x
     if dtype is None or tensor.dtype is dtype:
         return tensor
@@ -61,7 +61,7 @@ def to_tensor(x: TensorLike, dtype: Any = None) -> Tensor:
 def to_host(x: TensorLike) -> NDArray[Any]:
     """Return values that decide a shape or a branch; those on the host never visit a GPU."""
     with xumo.Device("cpu"):
-        return xumo.to_cpu(to_tensor(x).data)
+        return xumo.to_cpu(to_tensor(x)._data)
 
 
 def plain_number(number: Any) -> Any:
@@ -171,7 +171,7 @@ def convert_to_tensor(
 
 
 def convert_to_numpy(x: TensorLike) -> NDArray[Any]:
-    """Return the values as a NumPy array, copied to the host if they are on a GPU."""
+    """Return the values as a NumPy array, which shares no memory with a Tensor."""
     return x.numpy() if isinstance(x, Tensor) else xumo.to_cpu(x)
 
 

@@ -46,7 +46,7 @@ def custom_gradient(f: Callable[..., Any]) -> Callable[..., Any]:
         )
         given = [x for x in tree.flatten(args) if isinstance(x, Tensor)]
         inputs = given + _captured(outputs, given, floor)
-        return tree.pack_as(result[0], record(node, inputs, [y.data for y in outputs], {}))
+        return tree.pack_as(result[0], record(node, inputs, [y._data for y in outputs], {}))
 
     return function
 

@@ -123,7 +123,7 @@ def solve(a: TensorLike, b: TensorLike) -> Any:
 
 
 def _cofactors(x: Tensor, determinant: Tensor) -> Any:
-    if x.shape[-1] > 8 and determinant.data.all():
+    if x.shape[-1] > 8 and determinant._data.all():
         return determinant[..., None, None] * _t(_INV(x))
     # Each is the determinant of a minor. That costs more, but holds at and near a singular matrix.
     steps = xumo.Device.of(x).xm.arange(x.shape[-1])

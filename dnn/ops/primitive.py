@@ -17,7 +17,7 @@ from dnn.graph.node import Gradients
 from dnn.graph.operation import Operation
 from dnn.graph.probing import probe_widely
 from dnn.graph.symbolic import Spec, SymbolicTensor, has_symbolic, link_call
-from dnn.graph.tensor import Tensor, wrap
+from dnn.graph.tensor import Tensor, owned, wrap
 from dnn.graph.transfer import gather_on, gpu_among
 from dnn.ir.types import ArrayType, broadcast
 from dnn.runtime import kernels
@@ -56,8 +56,11 @@ def _dispatching(function: Callable[_P, Any], find_specs: Callable[..., Any]) ->
         if context.exporter is not None:
             return context.exporter.operation(function, args, kwargs)
         if xumo.gpu_in_use():
-            return _on_one_device(function, args, kwargs)
-        return function(*args, **kwargs)
+            y = _on_one_device(function, args, kwargs)
+        else:
+            y = function(*args, **kwargs)
+        # With nothing to do, a function returns the very array that it was given.
+        return owned(y) if type(y) is Tensor and y._borrowed else y
 
     return dispatch
 

@@ -6,7 +6,7 @@ from dnn import xumo
 from dnn.core import arguments, checks
 from dnn.core.errors import DNNIndexError, DNNShapeError, DNNTypeError
 from dnn.graph.operand import Operand
-from dnn.graph.tensor import Tensor, TensorLike, as_array
+from dnn.graph.tensor import Tensor, TensorLike, as_array, owned
 from dnn.ops.conversion import promote, to_float, to_tensor
 from dnn.ops.numpy.indexing import add_at, read_at
 from dnn.ops.numpy.logic import nonzero
@@ -28,7 +28,7 @@ class CooMatrix:
             raise arguments.invalid(self, "shape", "a pair (rows, columns)", shape)
         rows, columns = (arguments.integer(self, "shape", size, 0) for size in shape)
         self.shape = rows, columns
-        self.data: TensorLike = data if isinstance(data, Operand) else to_float(data)
+        self.data: TensorLike = data if isinstance(data, Operand) else owned(to_float(data))
         self.row, self.col = _places("row", row, rows), _places("col", col, columns)
         if self.data.ndim != 1 or not self.data.shape == self.row.shape == self.col.shape:
             raise DNNShapeError(
@@ -42,7 +42,7 @@ class CooMatrix:
         dense = to_float(matrix)
         if dense.ndim != 2:
             raise DNNShapeError(f"CooMatrix expects a matrix, but got shape {dense.shape}.")
-        row, col = (part.data for part in nonzero(dense))
+        row, col = (part._data for part in nonzero(dense))
         return cls(dense[row, col], row, col, (dense.shape[0], dense.shape[1]))
 
     @classmethod

@@ -67,7 +67,7 @@ class FusedUpdate(Operation):
         weights = [p._array for p in params[:count]]
         updated = list(map(xumo.get_array_module(weights[0]).empty_like, weights))
         slots = [p._array if final and not p._exposed else p._array.copy() for p in params[count:]]
-        operands = *weights, *slots, *[g.data for g in grads], *numbers
+        operands = *weights, *slots, *[g._data for g in grads], *numbers
         self._run_kernel(
             count, len(params), *operands, halted=checks.halted(weights[0]), out=updated
         )

@@ -67,7 +67,7 @@ def _like(gradient: TensorLike, weight: Param) -> Tensor:
             f"{gradient.shape}."
         )
     if xumo.gpu_in_use() and xumo.Device.of(gradient) != xumo.Device.of(weight):
-        gradient = wrap(xumo.move_beside(gradient.data, weight._array))
+        gradient = wrap(xumo.move_beside(gradient._data, weight._array))
     tensor: Tensor = gradient if gradient.dtype is weight.dtype else gradient.astype(weight.dtype)
     return tensor
 

@@ -220,7 +220,9 @@ class Optimizer(StateOwner):
         weights, tensors = gradients.pair_up(list(grads), variables, self._reported)
         journal.clock.updates += 1
         if context.shard is not None:
-            weights, arrays = context.shard.gradients(variables, weights, [g.data for g in tensors])
+            weights, arrays = context.shard.gradients(
+                variables, weights, [g._data for g in tensors]
+            )
             tensors = list(map(wrap, arrays))
         if not self.built:
             self._build_once(variables)
@@ -271,7 +273,7 @@ class Optimizer(StateOwner):
                 weight.assign(value)
             self.set_weights(optimizer_variables)
             self.apply(grads)
-            return [wrap(w.data) for w in weights], [wrap(v.data) for v in self.variables]
+            return [wrap(w._data) for w in weights], [wrap(v._data) for v in self.variables]
 
     def get_config(self) -> dict[str, Any]:
         config = super().get_config()

@@ -167,7 +167,7 @@ class StateOwner(Configurable):
         with xumo.Device.of(weight):
             values = dict(self.initial_slots(weight))
             if self.use_ema:
-                values[AVERAGE] = weight.data
+                values[AVERAGE] = weight._data
             if self.gradient_accumulation_steps:
                 values[ACCUMULATOR] = 0.0
             return {name: _like(weight, name, value) for name, value in values.items()}
@@ -367,8 +367,8 @@ def _assign_all(values: Mapping[Param, Array], *, expendable: bool = False) -> N
     with journal.Transaction():
         for param, value in values.items():
             if isinstance(value, Stored):
-                array = value.read(param.data if expendable else None)
-                param._adopt(xumo.move_beside(array, param.data))
+                array = value.read(param._data if expendable else None)
+                param._adopt(xumo.move_beside(array, param._data))
             else:
                 param.assign(value)
 

@@ -16,7 +16,7 @@ from dnn.graph.tensor import Tensor
 
 def on_host(x: Any) -> NDArray[Any]:
     """Return an array of any device, a Tensor or a Pillow image as a NumPy array."""
-    return xumo.to_cpu(x.data if isinstance(x, Tensor) else x)
+    return xumo.to_cpu(x._data if isinstance(x, Tensor) else x)
 
 
 def to_categorical(x: Any, num_classes: int | None = None) -> Any:
@@ -30,7 +30,7 @@ def to_categorical(x: Any, num_classes: int | None = None) -> Any:
     if num_classes is None and not tensor:
         num_classes = int(labels.max(initial=0)) + 1
     count = arguments.integer("to_categorical", "num_classes", num_classes, 1)
-    values = labels.data if isinstance(labels, Tensor) else labels
+    values = labels._data if isinstance(labels, Tensor) else labels
     if not isinstance(values, Operand):  # A symbolic tensor has no values to check.
         bad = (values < 0) | (values >= count) | (values % 1 != 0)
         checks.reject(bad, values, partial(_bad_label, count))

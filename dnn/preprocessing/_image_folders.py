@@ -140,7 +140,7 @@ def _padded(x: NDArray[Any], size: Sequence[int], method: str) -> NDArray[Any]:
 def _resized(x: NDArray[Any], size: Sequence[int], method: str) -> NDArray[Any]:
     if method not in ("bilinear", "area"):
         exact = x if method == "nearest" else x.astype(FLOATX)
-        x = ops.image.resize(wrap(exact), size, method).data
+        x = ops.image.resize(wrap(exact), size, method)._data
     else:
         for axis in (0, 1):
             if x.shape[axis] != size[axis]:

@@ -38,7 +38,7 @@ def resize_img(x: Any, size: Sequence[int], interpolation: str = "bilinear") -> 
 def _resize(x: Any, size: Sequence[int], interpolation: str, **options: Any) -> Any:
     if isinstance(x, Tensor):
         return ops.image.resize(x, size, interpolation, **options)
-    return np.array(ops.image.resize(wrap(on_host(x)), size, interpolation, **options).data)
+    return np.array(ops.image.resize(wrap(on_host(x)), size, interpolation, **options)._data)
 
 
 def crop_img(x: Any, top: int, left: int, height: int, width: int) -> NDArray[Any]:

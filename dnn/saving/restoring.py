@@ -72,7 +72,7 @@ class Rebuilt:
                 raise DNNValueError(f"{weight.path!r} is {weight.dtype}, but saved {values.dtype}.")
             # A constructor may have taken a layer from elsewhere, whose arrays are not ours.
             _adopt(
-                weight, _read(values, weight.data if weight.version > self._first_version else None)
+                weight, _read(values, weight._data if weight.version > self._first_version else None)
             )
             changes.restore_rules(weight, self._tree["weights"][number])
         for layer, number in self._match.layers.items():
@@ -163,7 +163,7 @@ def into(model: Any, tree: Tree, scope: Scope, skip_mismatch: bool = False) -> s
         raise DNNShapeError(f"None of its weights fits the model.{listing(problems)}")
     saved = tree["weights"]
     arrays = {w: w._checked(_read(saved[n]["values"])) for w, n in match.weights.items()}
-    before, old = Contents(model, scope).tree, {weight: weight.data for weight in arrays}
+    before, old = Contents(model, scope).tree, {weight: weight._data for weight in arrays}
     try:
         _apply(tree, match, arrays, scope)
     except BaseException:
@@ -188,7 +188,7 @@ def _read(values: Any, out: Any = None) -> Any:
 
 
 def _adopt(weight: Param, array: Any) -> None:
-    weight._load(xumo.move_beside(array, weight.data))
+    weight._load(xumo.move_beside(array, weight._data))
 
 
 def _restore_layers(tree: Tree, match: Match, scope: Scope) -> None:

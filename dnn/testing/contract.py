@@ -108,11 +108,11 @@ def arguments_unchanged(subject: Subject, case: Case, training: bool) -> None:
     """Neither pass writes into the inputs, the weights or the gradients of the outputs."""
     layer, arrays = subject.fresh(), subject.inputs()
     held = {f"input {i}": x for i, x in enumerate(arrays)}
-    held |= {f"weight {i} ({w.path})": w.data for i, w in enumerate(layer.weights)}
+    held |= {f"weight {i} ({w.path})": w._data for i, w in enumerate(layer.weights)}
     before = {name: array.copy() for name, array in held.items()}
     run = subject.run(layer, arrays, training)
     later = {f"the gradient of {name}": dy for name, dy in run.dys.items()}
-    later |= {name: y.data for name, y in run.outputs.items()}
+    later |= {name: y._data for name, y in run.outputs.items()}
     before |= {name: array.copy() for name, array in later.items()}
     for name, y in run.outputs.items():
         if y.dtype.kind == "f" and np.isnan(y.numpy()).any():

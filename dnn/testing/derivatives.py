@@ -83,7 +83,7 @@ def _in_float64(layer: Layer) -> Layer:
         if part._dtype.kind == "f":
             part._dtype = np.dtype(np.float64)
     for weight in layer.weights:
-        weight._adopt(*_widened([weight.data]))
+        weight._adopt(*_widened([weight._data]))
     return layer
 
 

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from dnn import xumo
 from dnn.core import arguments, journal, tree
 from dnn.core.errors import DNNShapeError, DNNTypeError, DNNValueError
-from dnn.graph.tensor import as_array
+from dnn.graph.tensor import Tensor, as_array
 from dnn.testing.failures import NondifferentiableError, element
 from dnn.xumo import Array
 
@@ -22,7 +22,7 @@ _ROUNDINGS = 32
 
 def numerical_grad(
     f: Callable[[], Any],
-    inputs: Array | Sequence[Array],
+    inputs: Array | Tensor | Sequence[Array | Tensor],
     grad_outputs: Any,
     eps: float = 1e-3,
     detect_nondifferentiable: bool = False,
@@ -33,8 +33,9 @@ def numerical_grad(
     """Return the gradient of `sum(f() * grad_outputs)` for each input, by central differences.
 
     Args:
-        f: Takes no arguments and reads `inputs`, whose elements are moved in place, one at a
-            time, and put back. What it does to weights and random counters is undone.
+        f: Takes no arguments and reads `inputs`. What it does to weights and random counters is
+            undone.
+        inputs: Arrays, leaves or weights, whose elements are moved one at a time and put back.
         grad_outputs: One array or number for each output; None leaves that output out.
         detect_nondifferentiable: Raise `NondifferentiableError` where five points of an output
             leave a parabola by more than `diff_atol + diff_rtol * (their range)`.
@@ -43,10 +44,10 @@ def numerical_grad(
     arguments.positive("numerical_grad", "eps", eps)
     arrays = tree.flatten(inputs)
     for x in arrays:
-        if not xumo.is_array(x) or x.dtype.kind != "f":
+        if not (xumo.is_array(x) or isinstance(x, Tensor)) or x.dtype.kind != "f":
             raise DNNTypeError(
-                "numerical_grad: `inputs` must be float arrays, which it changes in place, but "
-                f"got {type(x).__name__} of {getattr(x, 'dtype', 'no dtype')}."
+                "numerical_grad: `inputs` must be float arrays or Tensors, which it changes in "
+                f"place, but got {type(x).__name__} of {getattr(x, 'dtype', 'no dtype')}."
             )
 
     def evaluate() -> Arrays:
@@ -57,24 +58,33 @@ def numerical_grad(
     dys = one_for_each("numerical_grad", "grad_outputs", grad_outputs, center)
     kinks = (diff_atol, diff_rtol) if detect_nondifferentiable else None
 
-    def partial(x: Array, flat: int, name: str) -> float:
+    def partial(x: Any, flat: int, name: str) -> float:
         index = np.unravel_index(flat, x.shape)
-        original = x[index].copy()
+        original = as_array(x)[index].copy()
 
         def moved(step: float) -> Arrays:
-            x[index] = original + step
+            _put(x, index, original + step)
             return evaluate() if step else center
 
         try:
             return slope(moved, dys, eps, kinks, element(name, flat, x.shape))
         finally:
-            x[index] = original
+            _put(x, index, original)
 
     gradients = []
     for position, x in enumerate(arrays):
         slopes = [partial(x, flat, f"input {position}") for flat in range(x.size)]
         gradients.append(xumo.move_beside(np.array(slopes, x.dtype).reshape(x.shape), x))
     return gradients
+
+
+def _put(x: Any, index: Any, value: Any) -> None:
+    if isinstance(x, Tensor):
+        values = x._data.copy()
+        values[index] = value
+        x.data = values
+    else:
+        x[index] = value
 
 
 def slope(

@@ -91,7 +91,7 @@ def check_double_backward(
         given = [value for value in tree.flatten(x_grad_grad) if value is not None]
         ddxs[: len(floats)] = one_for_each(owner, "x_grad_grad", given, floats)
     if params_grad_grad is not None and tree.flatten(params_grad_grad):
-        weights = [weight.data for weight in first.params]
+        weights = [weight._data for weight in first.params]
         ddxs[len(floats) :] = one_for_each(owner, "params_grad_grad", params_grad_grad, weights)
     case = Case(owner, first.parameters(), seed, atol, rtol)
     problem.check(case, ddxs, eps, dtype, detect_nondifferentiable)
@@ -117,7 +117,7 @@ class Problem:
     def checked(
         owner: str, func: Callable[..., Any], x_data: Any, params: Any, no_grads: Any, seed: int
     ) -> "Problem":
-        inputs = [Tensor(as_array(x)).data for x in tree.flatten(x_data)]
+        inputs = [Tensor(as_array(x))._data for x in tree.flatten(x_data)]
         weights = tree.flatten(params)
         for weight in weights:
             if not (isinstance(weight, Param) and weight.trainable):
@@ -197,7 +197,7 @@ class Problem:
         return 32 * max(float(np.finfo(dtype).eps) for dtype in floats) * max(size, 1)
 
     def _point(self) -> list[Array]:
-        return self.inputs + [weight.data for weight in self.params]
+        return self.inputs + [weight._data for weight in self.params]
 
     @contextmanager
     def _running(self, point: Sequence[Array]) -> Iterator[tuple[list[Tensor], list[Tensor]]]:
@@ -205,7 +205,7 @@ class Problem:
         stream = SeedGenerator(self.seed)
         with journal.Transaction(keep=False), overriding(recording=True, stream=stream):
             count = len(self.inputs)
-            xs = [Tensor(x.copy(order="K"), x.dtype.kind == "f") for x in point[:count]]
+            xs = [Tensor(x, x.dtype.kind == "f") for x in point[:count]]
             for weight, value in zip(self.params, point[count:], strict=True):
                 weight._adopt(value.copy())
             yield [*xs, *self.params], _tensors(self.func(*xs))

@@ -13,7 +13,7 @@ from dnn.core.members import members
 from dnn.graph import Tensor, grad
 from dnn.graph.context import context, dry_run
 from dnn.graph.symbolic import Spec
-from dnn.graph.tensor import as_data, gather_numbers
+from dnn.graph.tensor import as_data, gather_numbers, wrap
 from dnn.graph.transfer import relocate
 from dnn.layers import Layer
 from dnn.layers.base.building import specs_from_shapes
@@ -114,7 +114,10 @@ class Run:
         only: str = "",
     ) -> None:
         self.layer = layer
-        inputs = [Tensor(x, x.dtype.kind == "f") for x in arrays]
+        # Not copies, which would hide a write into them, and their strides.
+        inputs = [wrap(x if x.dtype.hasobject else xumo.Device.current().put(x)) for x in arrays]
+        for x in inputs:
+            x.requires_grad = x.dtype.kind == "f"
         weights = layer.weights
         named = zip(argument_labels(inputs, weights), inputs + weights, strict=True)
         self.sources = {name: x for name, x in named if x.requires_grad}
@@ -133,17 +136,18 @@ class Run:
         }
 
     def values(self) -> Results:
-        return {name: y.data.copy() for name, y in self.outputs.items()}
+        return {name: y._data.copy() for name, y in self.outputs.items()}
 
     def gradients(self, names: Sequence[str] | None = None, create_graph: bool = False) -> Results:
         """Return the gradients for these sources; all of them by default."""
         sources = {name: self.sources[name] for name in names or self.sources}
         ys = [self.outputs[name] for name in self.dys]
-        dxs = grad(ys, [*sources.values()], [*self.dys.values()], create_graph=create_graph)
+        dys = [*map(wrap, self.dys.values())]
+        dxs = grad(ys, [*sources.values()], dys, create_graph=create_graph)
         return {
-            f"the gradient for {name}": xumo.get_array_module(x.data).zeros_like(x.data)
+            f"the gradient for {name}": xumo.get_array_module(x._data).zeros_like(x._data)
             if dx is None
-            else dx.data.copy()
+            else dx._data.copy()
             for (name, x), dx in zip(sources.items(), dxs, strict=True)
         }
 
@@ -152,7 +156,7 @@ class Run:
         masks = {f"the mask of {name}": y.mask for name, y in self.outputs.items()}
         return {
             **self.values(),
-            **{name: mask.data for name, mask in masks.items() if mask is not None},
+            **{name: mask._data for name, mask in masks.items() if mask is not None},
             **self.gradients(),
             **{f"weight {i} after the call": w.numpy() for i, w in enumerate(self.layer.weights)},
         }

@@ -230,7 +230,7 @@ def test_backward_frees_activations_without_the_cycle_collector():
     try:
         x = leaf(np.ones(4))
         h = ops.exp(x)
-        activation = weakref.ref(h.data)
+        activation = weakref.ref(h._data)
         y = ops.sum(Square()(h))
         del h
         assert activation() is not None

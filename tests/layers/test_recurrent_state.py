@@ -77,7 +77,7 @@ def test_state_moves_with_the_model():
     model.predict(X, verbose=0)
     before = arrays(layer.states)
     model.to_cpu()
-    assert all(type(state.data) is np.ndarray for state in tree.flatten(layer.states))
+    assert all(isinstance(state.data, np.ndarray) for state in tree.flatten(layer.states))
     if device.is_gpu:
         model.to_gpu()
         assert all(dnn.xumo.on_gpu(state.data) for state in layer.states)

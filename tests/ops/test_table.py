@@ -105,6 +105,15 @@ def check_edge(case, args):
 
 
 @each_case()
+def test_results_do_not_follow_the_arrays_that_were_given(case):
+    arrays = draw(case.args)
+    outputs = case.run(*arrays)
+    for x in arrays:
+        x[...] = 0
+    assert_outputs(outputs, case.expect(*draw(case.args)), case.tolerance)
+
+
+@each_case()
 def test_values_from_arrays_and_tensors(case):
     arrays = draw(case.args)
     for x in arrays:

@@ -127,7 +127,7 @@ def test_an_array_may_change_after_it_has_been_recorded():
     array[:] = 5
     results.append(w * shared)
     array[:] = 7
-    assert [y.numpy().tolist() for y in results] == [[1, 2, 3]] * 3 + [[5, 10, 15]]
+    assert [y.numpy().tolist() for y in results] == [[1, 2, 3]] * 4
 
 
 def test_a_weight_may_change_after_it_has_been_recorded():

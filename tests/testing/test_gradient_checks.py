@@ -116,14 +116,14 @@ def test_a_missing_gradient_fails_unless_it_is_left_out():
 
 def test_weights_are_checked_and_left_as_they_were():
     weight = dnn.Param(X, name="w")
-    data, version = weight.data, weight.version
+    data, version = weight._data, weight.version
     check_backward(lambda x: x * weight**2, X, DY, weight, dtype="float64")
     check_double_backward(lambda x: x * weight**2, X, DY, DY, weight, DY, dtype="float64")
     with pytest.raises(CheckError, match=r"weight 0 \(w\)"):
         check_backward(lambda x: x * Cube()(weight, error=1.0), X, DY, weight, dtype="float64")
     with pytest.raises(CheckError, match=r"weight 0 \(w\)"):
         check_double_backward(lambda x: x + flat_square(weight), X, DY, DY, weight, dtype="float64")
-    assert weight.data is data
+    assert weight._data is data
     assert (weight.version, weight.grad) == (version, None)
 
 

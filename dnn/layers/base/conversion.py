@@ -9,7 +9,7 @@ from dnn import xumo
 from dnn.core import tree
 from dnn.graph import SymbolicTensor, Tensor
 from dnn.graph.strings import as_strings
-from dnn.graph.tensor import as_tensor, gather_numbers, not_numbers, wrap
+from dnn.graph.tensor import as_tensor, gather_numbers, not_numbers, owned, wrap
 from dnn.layers.base.forms import is_built_in
 from dnn.layers.base.masks import is_mask
 
@@ -60,7 +60,7 @@ def convert_arguments(layer: "Layer", args: tuple[Any, ...], kwargs: dict[str, A
     def convert_option(value: Any) -> Any:
         if not _is_numeric(value):
             return value
-        return as_tensor(value) if value.dtype.kind in "biu" else convert(value)
+        return owned(as_tensor(value)) if value.dtype.kind in "biu" else convert(value)
 
     def convert_arrays(value: Any) -> Any:
         if not any(map(_is_numeric, tree.flatten(value))):
@@ -77,7 +77,14 @@ def convert_arguments(layer: "Layer", args: tuple[Any, ...], kwargs: dict[str, A
 
 def _as_input(layer: "Layer", value: Any) -> Tensor:
     strings = as_strings(value) if _takes_strings(layer) else None
-    return as_tensor(value) if strings is None else wrap(strings)
+    return from_array(value) if strings is None else wrap(strings)
+
+
+def from_array(value: Any) -> Tensor:
+    """Return a copy, which a layer may keep or return. A move to a GPU makes one anyway."""
+    x = as_tensor(value)
+    moves = type(x._array) is np.ndarray and xumo.current_module() is not np
+    return x if moves else owned(x)
 
 
 def _takes_strings(layer: "Layer") -> bool:
@@ -110,7 +117,7 @@ def output_dtype(layer: "Layer", inputs: Any) -> np.dtype[Any]:
 def convert_outputs(outputs: Any) -> Any:
     if _holds_only_tensors(outputs):
         return outputs
-    return tree.map_structure(lambda y: as_tensor(y) if xumo.is_array(y) else y, outputs)
+    return tree.map_structure(lambda y: owned(as_tensor(y)) if xumo.is_array(y) else y, outputs)
 
 
 def _holds_only_tensors(items: Any) -> bool:

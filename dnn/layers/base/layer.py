@@ -18,7 +18,6 @@ from dnn.graph.probing import probe
 from dnn.graph.skipping import skip
 from dnn.graph.symbolic import RememberedLink, SymbolicLink, has_symbolic, link_call
 from dnn.graph.symbolic_masks import probe_with_masks
-from dnn.graph.tensor import borrow
 from dnn.layers.base import assignments, building, conversion, masks, pair, placement, trial
 from dnn.layers.base.forms import Forms, Signature, analyse, analyse_again
 from dnn.layers.base.input_spec import check_inputs
@@ -191,7 +190,7 @@ class Layer(WeightOwner, Configurable):
 
     def _call_or_skip(self, args: _Args, kwargs: _Kwargs) -> Any:
         if len(args) == 1 and type(args[0]) is np.ndarray and args[0].dtype.kind in NUMERIC_KINDS:
-            args = (borrow(args[0]),)
+            args = (conversion.from_array(args[0]),)
         if masks.masks_of(_inputs(args)) is not None or kwargs.get("mask") is not None:
             context.masks_received += 1
         return skip(self, Layer._call, args, kwargs)

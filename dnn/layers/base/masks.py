@@ -8,7 +8,7 @@ from dnn.core.errors import DNNShapeError, warn
 from dnn.graph import Tensor
 from dnn.graph.context import context
 from dnn.graph.operation import alias
-from dnn.graph.tensor import as_tensor
+from dnn.graph.tensor import as_tensor, owned
 
 if TYPE_CHECKING:
     from dnn.layers.base.layer import Layer
@@ -47,7 +47,7 @@ def _with_mask(x: Any, mask: Any) -> Any:
     if not isinstance(x, Tensor) or x.mask is mask:
         return x
     y = alias(x)
-    y.mask = None if mask is None else as_tensor(mask).astype("bool")
+    y.mask = None if mask is None else owned(as_tensor(mask).astype("bool"))
     if y.mask is not None and y.mask.shape != x.shape[: y.mask.ndim]:
         raise DNNShapeError(
             f"A mask must cover the leading axes of its tensor, of shape {x.shape}, but has shape "

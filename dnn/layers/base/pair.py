@@ -106,7 +106,7 @@ def separate(
             )
     options = {name: value for name, value in kwargs.items() if name not in names}
     for name in filter(is_mask, options):
-        options[name] = tree.map_structure(lambda m: getattr(m, "data", m), options[name])
+        options[name] = tree.map_structure(lambda m: getattr(m, "_data", m), options[name])
     return inputs, options
 
 
@@ -146,5 +146,5 @@ def as_it_was(layer: "Layer", state: dict[str, Any] | None) -> "Layer":
 def _clone(value: Any) -> Any:
     """Copy a Param. Nothing writes into an array that `data` has given out."""
     clone = object.__new__(type(value))
-    vars(clone).update(vars(value), _array=value.data, _exposed=True)
+    vars(clone).update(vars(value), _array=value._data, _exposed=True)
     return clone

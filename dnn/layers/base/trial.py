@@ -85,7 +85,7 @@ class _Trial:
         twin, forward = self._twin, None
         with suppress(Exception), dry_run(observer=None):
             inputs, options = pair.separate(twin, args, options)
-            arrays = [x.data for x in inputs + self._layer._pair_weights()]
+            arrays = [x._data for x in inputs + self._layer._pair_weights()]
             vars(twin).update(_per_call=True, needs_grad=tuple(x.dtype.kind == "f" for x in arrays))
             ys = tree.flatten(twin.forward_node(*arrays, **options))
             forward = self.used.copy()

@@ -238,7 +238,7 @@ class StringLookup(StringVocabularyLayer):
     def _tokens_at(self, inputs: Tensor) -> Tensor:
         self._check_kind(inputs.dtype, strings=False)
         tokens = self._specials if context.dry_run else self._known().tokens
-        indices = _whole_on_host(self.label, inputs.data)
+        indices = _whole_on_host(self.label, inputs._data)
         found = [tokens[i] if 0 <= i < len(tokens) else self.oov_token for i in indices.flat]
         return wrap(np.array(found, STRING).reshape(inputs.shape))
 
@@ -248,7 +248,7 @@ class StringLookup(StringVocabularyLayer):
 
 def _whole_on_host(label: str, values: Array) -> Any:
     with xumo.Device("cpu"):
-        return whole_numbers(label, wrap(xumo.to_cpu(values))).data
+        return whole_numbers(label, wrap(xumo.to_cpu(values)))._data
 
 
 def _rows(tokens: NDArray[Any]) -> Iterable[list[Any]]:

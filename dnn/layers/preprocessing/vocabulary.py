@@ -180,7 +180,7 @@ class VocabularyLayer(Encoder, AdaptedLayer):
         if isinstance(vocabulary, _PATHS):
             return self._read(vocabulary)
         if isinstance(vocabulary, Tensor) or xumo.is_array(vocabulary):
-            vocabulary = xumo.to_cpu(Tensor(vocabulary).data).tolist()
+            vocabulary = xumo.to_cpu(Tensor(vocabulary)._data).tolist()
         if isinstance(vocabulary, (set, frozenset, Mapping)) or not isinstance(
             vocabulary, Iterable
         ):

@@ -82,7 +82,7 @@ def where(condition: TensorLike, x1: TensorLike = None, x2: TensorLike = None) -
 @sized_by_values
 def nonzero(x: TensorLike) -> tuple[Tensor, ...]:
     """Return the indices of the elements that are not zero, one tensor for each axis."""
-    array = to_tensor(x).data
+    array = to_tensor(x)._data
     if array.ndim == 0:
         raise DNNShapeError("ops.nonzero needs one axis or more, but got a scalar. Reshape it.")
     found = xumo.get_array_module(array).nonzero(array)

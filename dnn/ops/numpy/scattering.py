@@ -120,7 +120,7 @@ def _multiply(x: Tensor, updates: Tensor, rows: Tensor) -> Tensor:
 
     The number of rounds depends on the values of `rows`, and so it reads them.
     """
-    xp, numbers = xumo.Device.of(rows).xm, rows.data
+    xp, numbers = xumo.Device.of(rows).xm, rows._data
     pending = xp.arange(rows.size)
     while True:
         last = _last_of_each(numbers[pending])

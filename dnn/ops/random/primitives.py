@@ -43,7 +43,7 @@ class Sampler(Primitive):
         xp = xumo.current_module()
         if xp is np or any(xumo.Device.of(x).is_gpu for x in inputs):
             return super().__call__(*inputs, **options)
-        y = wrap(self.forward(xp, *[x.data for x in inputs], **options))
+        y = wrap(self.forward(xp, *[x._data for x in inputs], **options))
         y._is_drawn = inputs[0]._is_drawn
         return y
 

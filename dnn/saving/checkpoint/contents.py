@@ -186,7 +186,7 @@ def _weight_record(weight: Param) -> Record:
         raise DNNTypeError(f"The weight {weight.path!r} does not hold numbers.")
     return {
         "path": weight.path,
-        "values": weight.data,
+        "values": weight._data,
         "trainable": weight.trainable,
         "learning_rate_multiplier": float(weight.learning_rate_multiplier),
     } | changes.rules(weight)

@@ -30,7 +30,7 @@ def _pack_weight(weight: Param) -> dict[str, Any]:
         if getattr(layer, "_name", None) is weight._owner:
             index = next(i for i, own in enumerate(layer._own_weights()) if own is weight)
             return {"layer": layer, "build": build_call(layer), "index": index}
-    return {"value": weight.data, "trainable": weight._created_trainable, "name": weight.name}
+    return {"value": weight._data, "trainable": weight._created_trainable, "name": weight.name}
 
 
 def _unpack_weight(packed: dict[str, Any]) -> Any:
@@ -47,7 +47,7 @@ def _pack_spec(spec: Spec) -> dict[str, Any]:
 
 CODECS += [
     Codec("__variable__", Param, _pack_weight, _unpack_weight, shared=True),
-    Codec("__tensor__", Tensor, lambda tensor: tensor.data, Tensor),
+    Codec("__tensor__", Tensor, lambda tensor: tensor._data, Tensor),
     Codec(
         "__spec__", Spec, _pack_spec, lambda spec: Spec(spec["shape"], plain_dtype(spec["dtype"]))
     ),

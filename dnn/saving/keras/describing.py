@@ -67,7 +67,7 @@ class Description:
         if isinstance(value, Param):
             return self._foreign(f"the weight {value.path!r} as an argument")
         if isinstance(value, Tensor) or xumo.is_array(value):
-            array = xumo.to_cpu(value.data if isinstance(value, Tensor) else value)
+            array = xumo.to_cpu(value._data if isinstance(value, Tensor) else value)
             numbers = _tagged("__numpy__", value=array.tolist(), dtype=array.dtype.name)
             return numbers if array.dtype.kind in "biuf" else array.tolist()
         return _tagged("__ellipsis__") if value is ... else self._object(value)

@@ -115,7 +115,7 @@ class Pairing:
         if by_name and groups.keys().isdisjoint(layer.name for layer in layers):
             raise DNNShapeError(f"No layer of the model has one of its names: {list(groups)[:9]}.")
         if by_name:
-            self._arrays = {x: [w.data for w in x._own_weights()] for x in model._family()}
+            self._arrays = {x: [w._data for w in x._own_weights()] for x in model._family()}
         if by_name or (len(named) == len(layers) and named <= groups.keys()):
             pairs = [(layer, layer.name) for layer in layers if layer.name in groups]
         else:

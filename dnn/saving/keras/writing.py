@@ -87,9 +87,9 @@ def _layer_variables(model: Any) -> dict[str, dict[Any, Any]]:
         path, layer = pending.pop()
         if layer not in seen:
             seen.add(layer)
-            arrays: dict[Any, Any] = dict(enumerate(w.data for w in layer._own_weights()))
+            arrays: dict[Any, Any] = dict(enumerate(w._data for w in layer._own_weights()))
             if getattr(layer, "idf_weights", None) is not None:
-                arrays["idf_weights"] = layer.idf_weights.data
+                arrays["idf_weights"] = layer.idf_weights._data
             groups[joined(path, "vars")] = arrays
             if isinstance(layer, layers.TextVectorization):  # In Keras a sublayer reads them too.
                 groups[joined(path, "_lookup_layer/vars")] = arrays
@@ -109,7 +109,7 @@ def _optimizer_variables(model: Any, contents: Contents) -> dict[Any, Any]:
         for name, slot in kept.items()
     }
     whole = list(optimizer._kept) == model.trainable_weights
-    arrays = [saved.get(x, x.data) for x in optimizer.variables if whole or x not in saved]
+    arrays = [saved.get(x, x._data) for x in optimizer.variables if whole or x not in saved]
     if whole and isinstance(optimizer, optimizers.Nadam):
         steps = int(optimizer.iterations)
         product = optimizer.beta_1**steps * _warmth_product(min(steps, 1000))
