@@ -9,6 +9,7 @@ from dnn import xumo
 from dnn.core.errors import GraphError
 from dnn.graph import debugging
 from dnn.graph.context import context
+from dnn.graph.read_only import copy_of
 from dnn.graph.tensor import Tensor, own, wrap
 from dnn.ir.op import INPUT
 from dnn.ir.steps import Step
@@ -101,6 +102,12 @@ class Link:
             )
 
     def _check_versions(self) -> None:
+        for x in self.inputs:
+            if x._assigned_at > self._serial:
+                raise GraphError(
+                    f"The `data` of a tensor has been assigned since {self.label} read it, so this "
+                    "gradient would be wrong. Compute the gradients first, or make a new Tensor."
+                )
         if getattr(self.layer_node, "outlives_writes", False):
             return
         for weight, version in self._versions:
@@ -184,15 +191,16 @@ def record(
 
 
 def without_link(inputs: Sequence[Tensor], outputs: Sequence[Array]) -> list[Tensor]:
-    """Return `outputs` as constants. One that may be a view of a user's array is borrowed too."""
+    """Return `outputs` as constants. One that may be a view of a user's array is copied."""
     tensors = [wrap(y) for y in outputs]
     for x in inputs:
         if x._is_drawn and context.caller is None:
             for tensor in tensors:
                 tensor._is_drawn = True
-        if x._borrowed or x._shares_memory:
+        if x._borrowed:
             for tensor, y in zip(tensors, outputs, strict=True):
-                tensor._borrowed = tensor._borrowed or y.base is not None or y is x._array
+                if tensor._array is y and (y.base is not None or y is x._array):
+                    tensor._array = copy_of(y)
     return tensors
 
 

@@ -12,7 +12,7 @@ from dnn.graph.context import context
 from dnn.graph.link import Link, record, without_link
 from dnn.graph.node import Gradients, LayerNode
 from dnn.graph.tape import tape_for
-from dnn.graph.tensor import Tensor, wrap
+from dnn.graph.tensor import Tensor, owned, wrap
 from dnn.graph.transfer import gather_on, gpu_among
 from dnn.ir.op import Op
 from dnn.ir.types import same_as_first
@@ -114,7 +114,7 @@ class Identity(Operation):
         pass
 
     def _at_once(self, inputs: Sequence[Tensor], options: dict[str, Any]) -> Any:
-        array = inputs[0]._data
+        array = owned(inputs[0])._data
         return record(self, inputs, (array,), options)[0] if self.differentiable else wrap(array)
 
     def _pull_back(self, link: Link, dys: Gradients, needs: tuple[bool, ...]) -> Gradients:
@@ -141,7 +141,7 @@ def _detach(x: Tensor) -> Any:
 
 def _constant(x: Tensor) -> Tensor:
     y = wrap(x._data)
-    y._borrowed, y._is_drawn = x._borrowed or x._shares_memory, x._is_drawn
+    y._borrowed, y._is_drawn = x._borrowed, x._is_drawn
     return y
 
 

@@ -13,6 +13,7 @@ from dnn.core.errors import DNNShapeError, DNNTypeError, GraphError
 from dnn.core.sizes import OpenSize
 from dnn.graph.context import context
 from dnn.graph.operand import Operand
+from dnn.graph.read_only import copy_of, read_only
 from dnn.graph.strings import as_strings
 from dnn.ir.types import ArrayType
 from dnn.xumo import Array
@@ -29,7 +30,7 @@ traces: set[Any] = set()
 
 
 class Tensor(Operand):
-    """An array whose history can be differentiated. Treat its data as read-only.
+    """An array whose history can be differentiated. It keeps a copy of the values that it is given.
 
     Arrays keep their type; Python floats become float32 and Python integers int32. Values
     from the host go to the current device, except for an array of strings, which stays there.
@@ -53,10 +54,11 @@ class Tensor(Operand):
     mask: "Tensor | None" = None
     # For integers and booleans, which have no Link, the node that made them.
     _maker = ""
-    # Whether `data` is the memory of an array that a user passed in, and may go on to change.
+    # Whether its array is one that a user has passed to the running call, and may go on to change.
     _borrowed = False
-    # The same for `Tensor(array)`, which goes on following the array.
-    _shares_memory = False
+    _shares_memory = False  # The recorder reads it.
+    # The Links with a lower serial have read the values from before an assignment to `data`.
+    _assigned_at = -1
     # Whether an op on a GPU is given the host's array, as with a random key.
     _stays_on_host = False
     # Whether it comes from a draw outside any layer, which would differ if it were made again.
@@ -73,35 +75,53 @@ class Tensor(Operand):
         array = as_data(data) if isinstance(data, np.ndarray) else as_array(data)
         if isinstance(data, Tensor):
             data._check_conversion()
-        elif not xumo.on_gpu(array) and not array.dtype.hasobject:
-            array = xumo.Device.current().put(array)
         self._array = array
-        if isinstance(array, np.ndarray) and (array is data or array.base is not None):
-            self._shares_memory = True
+        if not (isinstance(data, Tensor) or xumo.on_gpu(array) or array.dtype.hasobject):
+            self._array = xumo.Device.current().put(array)
+        if self._array is array and _may_change(data, array):
+            self._array = copy_of(array)
         if requires_grad and arguments.flag(self, "requires_grad", requires_grad):
-            if self._data.dtype.kind != "f":
+            if self.dtype.kind != "f":
                 raise DNNTypeError(
-                    f"Only a float tensor can require a gradient, but got {self._data.dtype}. "
+                    f"Only a float tensor can require a gradient, but got {self.dtype}. "
                     "Write 1.0 for 1, or cast the array."
                 )
             self._requires_grad = True
 
     @property
     def data(self) -> Array:
-        """The raw array. Reading it runs the ops that have only been recorded so far."""
+        """The values as an array of their device: a read-only view, or on a GPU a copy.
+
+        A leaf can be given new values by assigning to it.
+        """
+        return read_only(self._data)
+
+    @data.setter
+    def data(self, value: TensorLike) -> None:
+        self._assign_data(value)
+
+    def _assign_data(self, value: TensorLike) -> None:
+        from dnn.graph.link import next_serial  # It needs this class.
+
+        if self.link is not None:
+            raise GraphError(
+                f"This tensor is a result of {self.link.label}, whose gradient needs its values. "
+                "Edit the copy that `numpy()` returns, or compute a new tensor with `dnn.ops`."
+            )
+        with xumo.Device.of(self):
+            array = Tensor(value)._array
+        self._leave_tape()
+        self._array, self._logits, self._assigned_at = array, None, next_serial()
+
+    @property
+    def _data(self) -> Array:
+        """The raw array, never to be written to. Reading it runs the ops that it waits for."""
         array = self._array
         if array is None:
             array = self._tape.read(self)
-        elif self._requires_grad and self._tape is None and self._link is None:
-            self._run_readers()
         if traces:
             self._tell_trace()
         return array
-
-    @data.setter
-    def data(self, array: Array) -> None:
-        self._leave_tape()
-        self._array = array
 
     @property
     def requires_grad(self) -> bool:
@@ -152,12 +172,6 @@ class Tensor(Operand):
         tape = context.tape()
         if tape is not None and tape.trace is not None:
             tape.trace.saw_values(self)
-
-    def _run_readers(self) -> None:
-        """Run the recorded ops that read its array, before that is handed out: `x._data -= dx`."""
-        tape = context.tape()
-        if tape and id(self) in tape.slots and tape.trace is None and not tape.is_symbolic:
-            tape.flush()
 
     def _leave_tape(self) -> None:
         """Run what has been recorded with this tensor, before something about it changes."""
@@ -212,9 +226,10 @@ class Tensor(Operand):
         self._link, self._tape, self.index, self._logits = None, None, 0, None
 
     def numpy(self) -> NDArray[Any]:
-        """Return the values as a NumPy array, which dnn will never write to."""
+        """Return a copy of the values, as a NumPy array."""
         self._check_conversion()
-        return xumo.to_cpu(self._data)
+        array = self._data
+        return array.copy() if type(array) is np.ndarray else xumo.to_cpu(array)
 
     def _check_conversion(self) -> None:
         if (
@@ -236,7 +251,10 @@ class Tensor(Operand):
         return self.numpy().item()
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
-        return np.array(self.numpy(), dtype=dtype, copy=copy)
+        array = np.asarray(self.numpy(), dtype)
+        if copy is False:  # Whoever counts on sharing the memory must not write in vain.
+            array.flags.writeable = False
+        return array
 
     def __float__(self) -> float:
         return float(self.item())
@@ -263,8 +281,9 @@ class Tensor(Operand):
 
 _NOT_COPIED = (
     *("_array", "_requires_grad", "_tape", "_slot", "_type", "_link", "index"),
-    *("_derived", "_is_drawn"),
+    *("_derived", "_is_drawn", "_assigned_at"),
 )
+_NEVER_SHARED = (Tensor, int, float, list, tuple, np.generic)
 
 
 def wrap(data: Array) -> Tensor:
@@ -282,8 +301,15 @@ def as_tensor(value: TensorLike) -> Tensor:
 def borrow(value: TensorLike, dtype: Any = None) -> Tensor:
     """Make a Tensor of a user's values, which are copied only if a Link comes to need them."""
     tensor = wrap(as_array(value, dtype))
-    tensor._borrowed = tensor._array is value or tensor._array.base is not None
+    tensor._borrowed = _may_change(value, tensor._array)
     return tensor
+
+
+def _may_change(value: TensorLike, array: Array) -> bool:
+    """Tell whether `array`, which was made from `value`, may be the memory of that."""
+    if array is value or array.base is not None:
+        return not isinstance(value, Tensor)
+    return not (isinstance(value, _NEVER_SHARED) or xumo.is_array(value))
 
 
 def own(tensors: Iterable[Tensor]) -> None:
@@ -292,6 +318,13 @@ def own(tensors: Iterable[Tensor]) -> None:
         if tensor._borrowed:
             with xumo.Device.of(tensor._data):
                 tensor._array, tensor._borrowed = tensor._array.copy(), False
+
+
+def owned(x: Tensor) -> Tensor:
+    """Return `x`, to be kept by a user. A trace goes on following the array of a setting."""
+    if x._borrowed and not ((tape := context.tape()) is not None and tape.trace):
+        own((x,))
+    return x
 
 
 def as_array(value: TensorLike, dtype: Any = None) -> Array:

@@ -48,7 +48,7 @@ class MovingAverages:
         """
         if (slot := self.slots.get(weight)) is None:
             return
-        new, average = weight.data, slot.data
+        new, average = weight._data, slot._data
         if not relative and self._trained.get(weight, (0,))[0] == slot.version:
             _, old, average = self._trained[weight]
         with xumo.Device.of(new) as device:
@@ -66,7 +66,7 @@ class MovingAverages:
         chosen = self._catch_up(weights)
         with journal.Transaction(), overriding(updating=True):
             for weight in chosen:
-                old = weight.data
+                old = weight._data
                 weight.assign(self.slots[weight])
                 self.slots[weight].assign(old)
             toggled = set(self.swapped).symmetric_difference(chosen)

@@ -72,7 +72,8 @@ class Rebuilt:
                 raise DNNValueError(f"{weight.path!r} is {weight.dtype}, but saved {values.dtype}.")
             # A constructor may have taken a layer from elsewhere, whose arrays are not ours.
             _adopt(
-                weight, _read(values, weight._data if weight.version > self._first_version else None)
+                weight,
+                _read(values, weight._data if weight.version > self._first_version else None),
             )
             changes.restore_rules(weight, self._tree["weights"][number])
         for layer, number in self._match.layers.items():
