@@ -99,6 +99,7 @@ class ModelCheckpoint(MonitorCallback):
                 self._save(0, logs or {})
 
     def on_train_end(self, logs: Any = None) -> None:
+        super().on_train_end(logs)
         if self._inherited:
             warn(
                 f"{self._inherited!r} still holds the model of an earlier run, since this one did "

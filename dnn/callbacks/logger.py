@@ -1,5 +1,6 @@
 """A record of every step, in memory."""
 
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,8 @@ class Logger(Callback):
     the keys of its logs, which are means over the epoch so far. Those of an epoch are `epoch`,
     counted from 1, and the other keys of its logs. `test_loss` is the same as `val_loss`.
     """
+
+    _run: Any = None
 
     def __init__(self) -> None:
         self._log: dict[str, list[Any]] = {}
@@ -38,7 +41,8 @@ class Logger(Callback):
             self._sums = [0.0, 0.0]
         entries = {"step": len(self._log.get("step", ())) + 1, **(logs or {})}
         if "loss" in entries:
-            entries.setdefault("train_loss", self._batch_loss(entries["loss"]))
+            with self._run.tally.turn if self._run else nullcontext():
+                entries.setdefault("train_loss", self._batch_loss(entries["loss"]))
         self._step_keys.update(entries)
         self._record(entries)
 
@@ -53,6 +57,9 @@ class Logger(Callback):
     def restore_state(self, state: dict[str, Any]) -> None:
         self._log = {tag: list(values) for tag, values in state["log"].items()}
         self._step_keys, self._sums = set(state["step_keys"]), list(state["sums"])
+
+    def _join(self, run: Any) -> None:
+        self._run = run
 
     def _batch_loss(self, logged: float) -> float:
         """Return what the step added to the model's running mean; `logged`, if it has none."""

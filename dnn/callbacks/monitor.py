@@ -10,7 +10,10 @@ import numpy as np
 
 from dnn.callbacks.callback import Callback, Logs
 from dnn.core import arguments
-from dnn.core.errors import DNNValueError
+from dnn.core.errors import DNNValueError, NonFiniteError
+
+# A score may be undefined at first, as precision is while nothing is predicted to be positive.
+_MOST_UNDEFINED_EPOCHS = 3
 
 
 class MonitorCallback(Callback):
@@ -33,6 +36,8 @@ class MonitorCallback(Callback):
         self.monitor_op: Callable[[float, float], bool] | None = None
         self.best: float | None = None
         self._seen = False
+        # The epochs in which the value was NaN, for as long as it has been nothing else.
+        self._undefined: set[int] | None = set()
 
     def saved_state(self) -> dict[str, Any]:
         names = ("monitor", "_seen", *self._kept)
@@ -42,6 +47,7 @@ class MonitorCallback(Callback):
         if state["monitor"] == self.monitor:
             for name in ("_seen", *self._kept):
                 setattr(self, name, state[name.lstrip("_")])
+            self._undefined = set() if self.best is None else None
 
     def get_monitor_value(self, logs: Logs | None) -> float | None:
         """Return the value, or None in an epoch that does not measure it. A wrong key raises."""
@@ -57,7 +63,30 @@ class MonitorCallback(Callback):
                 f"{value!r}. A metric with a value for each class needs `average=`."
             )
         self._seen = True
-        return float(np.asarray(value).item())
+        number = float(np.asarray(value).item())
+        if not math.isnan(number):
+            self._undefined = None
+        elif self._run and self._undefined is not None and self._run.epoch >= self._first_epoch():
+            self._undefined.add(self._run.epoch)
+            self._require_number(_MOST_UNDEFINED_EPOCHS)
+        return number
+
+    def on_train_end(self, logs: Any = None) -> None:
+        self._require_number(1)
+
+    def _first_epoch(self) -> int:
+        """Return the first epoch whose value counts."""
+        return 0
+
+    def _require_number(self, epochs: int) -> None:
+        """Raise if the value has been NaN in so many epochs, and never anything else."""
+        if len(self._undefined or ()) >= epochs:
+            self._undefined = None
+            raise NonFiniteError(
+                f"{type(self).__name__} monitors {self.monitor!r}, which has been NaN in every "
+                "epoch, so none is the best. Look for NaN in the data, let the metric return a "
+                "number where it is undefined, or monitor another key."
+            )
 
     def _join(self, run: Any) -> None:
         self._run = run
@@ -77,7 +106,7 @@ class MonitorCallback(Callback):
 
     def _begin(self, keys: Collection[str] | None) -> None:
         """Start a `fit`. If the `keys` of its logs are known already, raise now for a wrong one."""
-        self.monitor_op, self._seen = None, False
+        self.monitor_op, self._seen, self._undefined = None, False, set()
         if keys is not None:
             if self.monitor not in keys:
                 raise self._unknown_key(keys)

@@ -87,6 +87,10 @@ class EarlyStopping(MonitorCallback):
             epoch = self.stopped_epoch + 1
             self._say(f"Epoch {epoch}: early stopping, since {self.monitor} {self._reason}.")
         self._restore_best()
+        super().on_train_end(logs)
+
+    def _first_epoch(self) -> int:
+        return self.start_from_epoch
 
     def _close(self) -> None:
         if self._run:

@@ -130,6 +130,16 @@ class Batches:
             self._served = position["served"]
         return True
 
+    def follow(self, taken: Any) -> None:
+        """Start after so many batches, if epochs end within passes of a known length."""
+        if self._length in (None, math.inf) or not self._limit % self._length:
+            return
+        if (served := taken % self._length) and (self.shuffler is None or self.shuffler.counter):
+            if self.shuffler:  # That pass has drawn its order already.
+                self.shuffler.counter -= 1
+            self._begin_pass(self._next_key())
+            self._served = served
+
     def _layout(self) -> list[Any]:
         return [type(self).__name__, self.steps, self.shuffler is not None]
 
@@ -176,6 +186,10 @@ class ArrayBatches(Batches):
 
     def blame(self, origin: Any) -> str:
         return find_non_finite(self.samples.take(origin), origin)
+
+    def rows_in_order(self) -> Iterator[Any]:
+        """Yield the rows of each batch of an epoch that is not shuffled."""
+        return (_cut(self.samples.rows, n * self._size, self._size) for n in range(self.steps or 0))
 
     def weigh(self, weights: ClassWeights) -> None:
         x, y, sample_weight = self.samples.parts

@@ -188,7 +188,7 @@ class Param(Tensor):
             self._adopt(array)
 
     def _tell_followers(self, write: Callable[[], Any], *, relative: bool = False) -> Self:
-        old = self.data
+        old = self._data
         with journal.Transaction(), overriding(updating=True):
             write()
             for follower in list(followers):

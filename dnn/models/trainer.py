@@ -16,6 +16,7 @@ from dnn.models.movable import Movable
 from dnn.runtime import kernels
 from dnn.training import loop, options, preparing
 from dnn.training.compiled import reporting_order
+from dnn.training.interrupts import WatchedInterrupt
 from dnn.training.run import Run
 
 Verbose = int | str
@@ -80,7 +81,7 @@ class Trainer(Movable):
         validated, history = options.validated_epochs(validation_freq), History()
         holding = validation_data, validation_split, validation_sampling, validation_seed
         data, held_out = options.split(options.read(x, y, sample_weight), *holding)
-        with options.closing(data, held_out):
+        with WatchedInterrupt(), options.closing(data, held_out):
             batches = options.for_training(self, data, batch_size, steps_per_epoch, shuffle)
             batches.expect_passes(len(span))
             sizes = validation_batch_size, batch_size
@@ -89,6 +90,7 @@ class Trainer(Movable):
             if validation:
                 passes = sum(epoch + 1 in validated for epoch in span[:999])
                 preparing.rehearse_validation(self, validation, passes)
+            preparing.continue_pass(self, batches, first)
             with loop.session(self, "fit", batches, callbacks, verbose, history, epochs) as hooks:
                 self._history = RememberedHistory(history)
                 loop.fit(Run(self, hooks, batches, span, validation, validated))
@@ -113,7 +115,7 @@ class Trainer(Movable):
         """Return the loss, or a list of the loss and the metrics; with `return_dict`, by name."""
         self._require_compiled("evaluate")
         data = options.read(x, y, sample_weight)
-        with options.closing(data):
+        with WatchedInterrupt(), options.closing(data):
             batches = options.in_order(self, "evaluate", data, batch_size, steps)
             with loop.session(self, "evaluate", batches, callbacks, verbose) as hooks:
                 return self._report(loop.evaluate(self, hooks, batches), return_dict)
@@ -134,10 +136,10 @@ class Trainer(Movable):
         if short and (outputs := loop.predict_bound(self, x)) is not None:
             return outputs
         data = options.read(x, targets=False)
-        with options.closing(data):
+        with WatchedInterrupt() as interrupt, options.closing(data):
             batches = options.in_order(self, "predict", data, batch_size, steps)
             with loop.session(self, "predict", batches, callbacks, verbose) as hooks:
-                return loop.predict(self, hooks, batches)
+                return loop.predict(self, hooks, batches, interrupt)
 
     def predict1(self, x: Any) -> Any:
         """Return the outputs for one sample. Neither it nor they have a batch axis."""

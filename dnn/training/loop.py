@@ -11,17 +11,19 @@ from dnn import xumo
 from dnn.callbacks import CallbackList, History
 from dnn.callbacks.callback import Logs, plain_logs
 from dnn.core import arguments, communicator, tree
-from dnn.core.errors import DNNShapeError, NonFiniteError, warn
+from dnn.core.errors import NonFiniteError, warn
 from dnn.data.batches import Batches
 from dnn.graph.binding import run_bound
 from dnn.graph.tensor import Tensor, as_array
 from dnn.layers.base.placement import device_of
 from dnn.optimizers.optimizer import revocable_updates
 from dnn.runtime import kernels
-from dnn.training import steps
-from dnn.training.interrupts import HeldInterrupt
+from dnn.training import scoring, steps
+from dnn.training.interrupts import HeldInterrupt, Interrupt
+from dnn.training.predictions import Predictions
 from dnn.training.run import Run
 from dnn.training.runner import Runner, run_step
+from dnn.training.tallies import Tally
 from dnn.training.team import team_for
 
 _NOBODY = CallbackList()
@@ -81,10 +83,14 @@ def fit(run: Run) -> None:
 
 def _fit_epoch(run: Run) -> Logs:
     run.hooks.on_epoch_begin(run.epoch)
-    run.model.reset_metrics()
-    logs = _run_batches(run.model, run.hooks, run.batches, "train", run.take_up())
+    with Tally(run.model) as run.tally:
+        logs = _run_batches(run.tally, run.hooks, run.batches, "train", run.take_up())
     if run.validation is not None and run.validates(run.epoch):
-        scores = evaluate(run.model, run.hooks, run.validation)
+        try:
+            scores = evaluate(run.model, run.hooks, run.validation)
+        except NonFiniteError as error:
+            error.args = (f"In the validation data: {error}",)
+            raise
         logs = plain_logs(logs | {f"val_{name}": value for name, value in scores.items()})
     run.hooks._send("epoch_end", run.epoch, logs)
     return logs
@@ -94,16 +100,17 @@ def evaluate(model: Any, hooks: CallbackList, batches: Batches) -> Logs:
     model.stop_evaluating = False
     batches.rewind()
     hooks.on_test_begin()
-    model.reset_metrics()
-    logs = _run_batches(model, hooks, batches, "test")
+    with Tally(model) as tally:
+        logs = _run_batches(tally, hooks, batches, "test")
     hooks._send("test_end", logs)
     return logs
 
 
 def _run_batches(
-    model: Any, hooks: CallbackList, batches: Batches, mode: str, first: int = 0
+    tally: Tally, hooks: CallbackList, batches: Batches, mode: str, first: int = 0
 ) -> Logs:
     """Run an epoch of "train" or "test" steps from `first` on, and return the last one's logs."""
+    model, turn = tally.model, tally.turn
     begin, end = (hooks._batch_hook(f"{mode}_batch_{edge}") for edge in ("begin", "end"))
     step, training = getattr(model, f"{mode}_step"), mode == "train"
     stop = "stop_training" if training else "stop_evaluating"
@@ -123,13 +130,19 @@ def _run_batches(
         for number, (origin, data) in enumerate(drawn, first):
             if begin:
                 runner.announce(begin, number)
-            logs = runner.run(data, number, origin)
+            with turn:
+                logs = runner.run(data, number, origin)
             if end:
                 end(number, logs)
-            if interrupt.pending or team.stops(model, stop):
+            if interrupt.pending:
+                raise KeyboardInterrupt
+            if team.stops(model, stop):
                 break
-    # Data of unknown length may have been backed up after its last batch.
-    return plain_logs(model.get_metrics_result() if number is None else logs)
+    with turn:  # Data of unknown length may have been backed up after its last batch.
+        logs = plain_logs(model.get_metrics_result() if number is None else logs)
+    if not training:
+        scoring.require_loss(logs, batches)
+    return logs
 
 
 def _custom_step(model: Any, name: str, data: Any) -> Logs:
@@ -138,33 +151,38 @@ def _custom_step(model: Any, name: str, data: Any) -> Logs:
 
 def single_batch(model: Any, batch: Batches, mode: str) -> Logs:
     """Run one "train" or "test" step, and return its own logs."""
-    model.reset_metrics()
-    with kernels.one_blas_thread():
-        return _run_batches(model, _NOBODY, batch, mode)
+    with Tally(model) as tally, kernels.one_blas_thread():
+        return _run_batches(tally, _NOBODY, batch, mode)
 
 
-def predict(model: Any, hooks: CallbackList, batches: Batches) -> Any:
+def predict(model: Any, hooks: CallbackList, batches: Batches, interrupt: Interrupt) -> Any:
     begin, end = (hooks._batch_hook(f"predict_batch_{edge}") for edge in ("begin", "end"))
     model.stop_predicting = False
     hooks.on_predict_begin()
-    results, team, run = [], batches.team, functools.partial(predict_batch, model)
+    team, run = batches.team, functools.partial(predict_batch, model)
+    results = Predictions(model.label, batches._length and batches.steps)
     with closing(team.epoch(batches, device_of(model))) as drawn:
         for number, (_, data) in enumerate(drawn):
             if begin:
                 begin(number, {})
             parts = team.outputs(run, data)
-            results += parts
             if end:
                 end(number, {"outputs": parts[0] if len(parts) == 1 else _joined(model, parts)})
+            for part in parts:
+                results.add(part)
+            if interrupt.pending:
+                raise KeyboardInterrupt
             if team.stops(model, "stop_predicting"):
                 break
     hooks.on_predict_end()
-    return _joined(model, results)
+    return results.joined()
 
 
-def _joined(model: Any, results: list[Any]) -> Any:
-    columns = zip(*map(tree.flatten, results), strict=True)
-    return tree.pack_as(results[0], [_join(model, column) for column in columns])
+def _joined(model: Any, parts: list[Any]) -> Any:
+    results = Predictions(model.label, len(parts))
+    for part in parts:
+        results.add(part)
+    return results.joined()
 
 
 def predict_bound(model: Any, x: Any) -> Any:
@@ -184,22 +202,6 @@ def predict_batch(model: Any, data: Any) -> Any:
     with device_of(model):
         outputs = run_step(model, model.predict_step, data, recording=False)
     return tree.map_structure(lambda y: y if y is None else xumo.to_cpu(as_array(y)), outputs)
-
-
-def _join(model: Any, parts: tuple[Any, ...]) -> Any:
-    if parts[0] is None:
-        return None
-    if not parts[0].ndim:
-        raise DNNShapeError(
-            f"`predict` expects one row per sample from {model.label}, but got a scalar. "
-            "Use `predict_on_batch`."
-        )
-    if len(shapes := {part.shape[1:] for part in parts}) > 1:
-        raise DNNShapeError(
-            f"`predict` cannot join rows of shapes {sorted(shapes)[:3]} from {model.label}. Give "
-            "its outputs one length, as `output_sequence_length` does, or use `predict_on_batch`."
-        )
-    return np.concatenate(parts)
 
 
 @functools.cache

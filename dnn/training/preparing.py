@@ -10,7 +10,7 @@ from dnn.data.class_weights import ClassWeights
 from dnn.graph import Tensor
 from dnn.graph.context import dry_run
 from dnn.optimizers import Optimizer
-from dnn.training import options
+from dnn.training import options, scoring
 
 
 def ready_to_train(model: Any, batches: Batches, class_weight: Any) -> None:
@@ -37,10 +37,21 @@ def rehearse_validation(model: Any, batches: Batches, passes: int) -> None:
     with options.about_validation():
         batches.expect_passes(passes)
         data = batches.first()
-    if model._overrides("test_step"):
+        if not model._overrides("test_step"):
+            x, y, sample_weight = unpack_x_y_sample_weight(data)
+            with dry_run(recording=False):
+                y_pred = model(x, training=False)
+                if not model._overrides("compute_loss"):
+                    model._require_compiled("fit").loss(y, y_pred, sample_weight)
+        if passes:
+            scoring.try_first_gap(model, batches)
+
+
+def continue_pass(model: Any, batches: Batches, initial_epoch: int) -> None:
+    """Go on within the pass in which `steps_per_epoch` has ended the last `fit`."""
+    if not batches._cycles or not (steps := model.optimizer and model.optimizer._steps_taken()):
         return
-    x, y, sample_weight = unpack_x_y_sample_weight(data)
-    with options.about_validation(), dry_run(recording=False):
-        y_pred = model(x, training=False)
-        if not model._overrides("compute_loss"):
-            model._require_compiled("fit").loss(y, y_pred, sample_weight)
+    if initial_epoch:
+        batches.follow(initial_epoch * batches._limit)
+    elif batches.shuffler and batches.can_shuffle and not batches.deals_batches:
+        batches.follow(steps)

@@ -15,6 +15,7 @@ from dnn.graph.context import dry_run
 from dnn.layers.base.placement import device_of
 from dnn.optimizers.optimizer import revocable_updates
 from dnn.training.runner import run_step
+from dnn.training.tallies import Tally
 
 
 class Run:
@@ -24,7 +25,10 @@ class Run:
         epoch: The epoch that is running, or the one to begin with.
         first_step: How many steps of that epoch an earlier process has taken.
         continues: Whether the training began before this `fit`.
+        tally: The counts of the epoch that is running.
     """
+
+    tally: Tally
 
     def __init__(
         self,
@@ -67,12 +71,14 @@ class Run:
 
     def position(self, epoch: int, step: int) -> dict[str, Any]:
         """Return what `resume` needs, at the moment when `step` steps of `epoch` are done."""
+        with self.tally.turn:
+            counts = [variable.numpy() for variable in self._counters() if step]
         return {
             "epoch": epoch,
             "step": step,
             "stopped": bool(self.model.stop_training),
             "data": self.batches.position(),
-            "counts": [variable.numpy() for variable in self._counters() if step],
+            "counts": counts,
         }
 
     def rehearse(self) -> None:
@@ -102,10 +108,11 @@ class Run:
     def take_up(self) -> int:
         """Give the metrics what they had counted in this epoch, and return its first step."""
         first, counts, self.first_step, self._counts = self.first_step, self._counts, 0, []
-        for variable, count in zip(self._counters() if first else (), counts, strict=True):
-            variable.assign(count)
         if first:
-            self.model._compiled.loss_tracker.resume()
+            with self.tally.turn:
+                for variable, count in zip(self._counters(), counts, strict=True):
+                    variable.assign(count)
+                self.model._compiled.loss_tracker.resume()
         return first
 
     def _counters(self) -> list[Any]:
