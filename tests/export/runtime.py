@@ -16,7 +16,7 @@ class Exported:
         model.export(file, verbose=False, **options)
         onnx.checker.check_model(file.getvalue(), full_check=True)
         settings = onnxruntime.SessionOptions()
-        settings.intra_op_num_threads, settings.log_severity_level = 1, 3
+        settings.intra_op_num_threads, settings.log_severity_level = 1, 4
         self.model, self.graph = model, onnx.load_from_string(file.getvalue()).graph
         self.session = onnxruntime.InferenceSession(
             file.getvalue(), settings, providers=["CPUExecutionProvider"]

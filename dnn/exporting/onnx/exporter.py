@@ -11,7 +11,8 @@ import numpy as np
 from dnn.core import journal, revision, seeds, tree
 from dnn.core.errors import DNNShapeError
 from dnn.core.members import is_dnns
-from dnn.exporting.onnx import recurrent, windows  # noqa: F401 (It adds rules.)
+from dnn.exporting.onnx import recurrent, repeats, tails, windows  # noqa: F401 (It adds rules.)
+from dnn.exporting.onnx.guards import Guards
 from dnn.exporting.onnx.operations import OPERATIONS
 from dnn.exporting.onnx.recording import Recording, changes_a_weight
 from dnn.exporting.onnx.values import (
@@ -43,22 +44,49 @@ class Exporter:
 
     Attributes:
         faults: For each layer that cannot be exported, what it does.
+        guards: The checks on values that the file will make.
     """
 
     def __init__(self, opset: int) -> None:
         self.opset, self.serial = opset, next(_serials)
         self.faults: dict[Layer, str] = {}
-        self._depth = 0
+        self.guards, self._depth = Guards(), 0
 
     def run(self, model: Any, inputs: Any) -> Any:
         """Return the outputs of inference. The model is left as it was."""
         tape.flush()
+        with _restored(model), journal.Transaction(keep=False):
+            outputs = self._record(model, inputs)
+            if not (self.faults or can_skip(model)):
+                self._repeat(model, inputs, outputs)
+        tails.prefer_fast(_leaves(outputs))
+        return outputs
+
+    def _record(self, model: Any, inputs: Any) -> Any:
         roles = overriding(observer=self, exporter=self, tape=no_tape, by_definition=True)
         quiet = overriding(recording=False, debugging=False, added_losses={})
-        with _restored(model), journal.Transaction(keep=False), roles, quiet:
+        with roles, quiet, seeds.drawing_from(_refuse_draw):
             _recording = Recording()  # The context refers to it weakly.
-            with seeds.drawing_from(_refuse_draw):
-                return self.inside(model, lambda: model(inputs, training=False))
+            # `call` may change the containers, and the masks of the Tensors in them.
+            given = tree.map_structure(lambda x: wrap(x.data), inputs)
+            outputs = self.inside(model, lambda: model(given, training=False))
+            return tree.map_structure(self._checked, outputs)
+
+    def _checked(self, y: Any) -> Any:
+        return wrap(self.guards.before(y.data)) if isinstance(y, Tensor) else y
+
+    def _repeat(self, model: Any, inputs: Any, outputs: Any) -> None:
+        def record() -> list[Any]:
+            return _leaves(self._record(model, inputs))
+
+        family = model._family()
+        held = [x for layer in family if not is_dnns(layer) for x in vars(layer).values()]
+        if (name := repeats.varying_part(record, _leaves(outputs), held)) is not None:
+            suspects = [layer for layer in family if layer.name == name and not can_skip(layer)]
+            self.faults[suspects[0] if suspects else model] = (
+                "gives other results each time it runs, as with draws from `np.random`, and a file "
+                "would keep only one. Make what varies an input of the model"
+            )
 
     @contextmanager
     def one_loop_deeper(self) -> Iterator[int]:

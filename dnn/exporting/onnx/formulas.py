@@ -61,15 +61,28 @@ def _float_test(kind: str) -> Callable[[Any], Any]:
     return lambda x: elementwise(kind, x, dtype=bool) if x.dtype.kind == "f" else x < x
 
 
+def _divisor(b: Any) -> Any:
+    """Return 1 for the integers 0 and -1, by which a runtime may fail to divide."""
+    unsafe = (b == 0) | (b == -1)
+    return np.where(unsafe, 1, b) if is_traced(b) or unsafe.any() else b
+
+
 def _remainder(a: Any, b: Any) -> Any:
     if a.dtype.kind != "f":
-        return elementwise("Mod", a, b)
+        return elementwise("Mod", a, _divisor(b))
     rest = elementwise("Mod", a, b, fmod=1)
     return where((rest != 0) & ((rest < 0) != (b < 0)), rest + b, rest)
 
 
 def _floor_divide(a: Any, b: Any) -> Any:
-    return rint(elementwise("Div", a - a % b, b))
+    if a.dtype.kind == "f":
+        rest = elementwise("Mod", a, b, fmod=1)
+        down = asarray((rest != 0) & ((rest < 0) != (b < 0)), a.dtype)
+        return where(b == 0, a / b, np.rint((a - rest) / b) - down)
+    divisor = _divisor(b)
+    rounded = elementwise("Div", a, divisor)  # Towards 0.
+    down = asarray((rounded * divisor != a) & ((a < 0) != (b < 0)), a.dtype)
+    return rounded - down if divisor is b else where(divisor == b, rounded - down, a * b)
 
 
 def _log1p(x: Any) -> Any:
@@ -86,12 +99,17 @@ def _expm1(x: Any) -> Any:
 def _hypot(a: Any, b: Any) -> Any:
     unit = np.maximum(abs(a), abs(b))
     scaled = unit * np.sqrt(np.square(a / unit) + np.square(b / unit))
-    return where((unit == 0) | (unit == math.inf), unit, scaled)
+    infinite = (abs(a) == math.inf) | (abs(b) == math.inf)
+    return where(infinite, math.inf, where(unit == 0, unit, scaled))
 
 
 def _arctan2(y: Any, x: Any) -> Any:
-    angle = where(y == 0, y, np.arctan(y / x))
-    return where(x < 0, where(y < 0, angle - math.pi, angle + math.pi), angle)
+    def sign(v: Any) -> Any:
+        return np.sign(v + 1 / v)  # That of a zero too.
+
+    slope = where(abs(y) == abs(x), asarray(y != 0, y.dtype), abs(y / x))
+    angle = np.arctan(slope)
+    return where(sign(x) < 0, math.pi - angle, angle) * sign(y)
 
 
 def _bitwise(kind: str, logical: str) -> None:
@@ -193,6 +211,11 @@ def matmul(a: Any, b: Any) -> Any:
     return asarray(emit("MatMul", [asarray(x, _working(dtype)) for x in (a, b)], shape), dtype)
 
 
+def nan_flags(x: Any) -> Any:
+    """Return 1.0 for each NaN, which a runtime's extremes pass over; None if there can be none."""
+    return asarray(np.isnan(x), "float32") if x.dtype.kind == "f" else None
+
+
 def _reduced(shape: Any, axes: Any, keepdims: bool) -> list[Any]:
     return [1 if i in axes else n for i, n in enumerate(shape) if keepdims or i not in axes]
 
@@ -207,7 +230,11 @@ def reduce(kind: str, x: Any, axis: Any = None, dtype: Any = None, keepdims: boo
     elif kind == "ReduceMean" and keepdims and x.ndim == 4 and sorted(axes) == [2, 3]:
         y = emit("GlobalAveragePool", [y], shape)
     elif axes:
-        y = emit(kind, [y, integers(axes)], shape, keepdims=int(keepdims))
+        run = functools.partial(emit, kind, shape=shape, keepdims=int(keepdims))
+        gaps = nan_flags(y) if kind in ("ReduceMax", "ReduceMin") else None
+        y = run([y, integers(axes)])
+        if gaps is not None:
+            y = where(reduce("ReduceSum", gaps, axes, None, keepdims) > 0, math.nan, y)
     return asarray(y, dtype)
 
 
@@ -221,7 +248,11 @@ def _position(kind: str, x: Any, axis: int | None = None, keepdims: bool = False
         return reshape(_position(kind, ravel(x), 0), (1,) * x.ndim if keepdims else ())
     shape = _reduced(x.shape, [axis % x.ndim], keepdims)
     wide = asarray(x, _working(x.dtype))
-    return emit(kind, [wide], shape, "int64", axis=axis, keepdims=int(keepdims))
+    found = emit(kind, [wide], shape, "int64", axis=axis, keepdims=int(keepdims))
+    if (gaps := nan_flags(x)) is None:
+        return found
+    first = emit("ArgMax", [gaps], shape, "int64", axis=axis, keepdims=int(keepdims))
+    return where(reduce("ReduceSum", gaps, axis, None, keepdims) > 0, first, found)
 
 
 FUNCTIONS.update(

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from dnn.core.errors import DNNIndexError
-from dnn.exporting.onnx.formulas import where
+from dnn.exporting.onnx.formulas import nan_flags, where
 from dnn.exporting.onnx.shapes import (
     arange,
     asarray,
@@ -123,9 +123,13 @@ def scattered(x: Any, key: Any, updates: Any, reduction: str) -> Any:
     """Return `x` with `updates` combined into `x[key]`."""
     places = get_item(reshape(arange(math.prod(x.shape)), x.shape), key)
     updates = ravel(broadcast_to(asarray(updates, x.dtype), places.shape))
-    flat = emit(
-        "ScatterElements", [ravel(x), ravel(places), updates], (x.size,), reduction=reduction
-    )
+
+    def combined(start: Any, values: Any, how: str) -> Any:
+        return emit("ScatterElements", [start, ravel(places), values], (x.size,), reduction=how)
+
+    flat = combined(ravel(x), updates, reduction)
+    if reduction in ("max", "min") and x.dtype.kind == "f":
+        flat = where(combined(nan_flags(ravel(x)), nan_flags(updates), "add") > 0, math.nan, flat)
     return reshape(flat, x.shape)
 
 

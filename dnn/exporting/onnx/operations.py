@@ -14,7 +14,7 @@ import numpy as np
 from dnn import ops
 from dnn.core import arguments
 from dnn.core.dtypes import EPSILON, as_dtype
-from dnn.exporting.onnx import formulas, indexing, shapes
+from dnn.exporting.onnx import formulas, indexing, shapes, tails
 from dnn.exporting.onnx.formulas import elementwise
 from dnn.exporting.onnx.values import Size, emit, is_traced
 from dnn.graph.context import context
@@ -84,9 +84,20 @@ def _matmul(x1: Any, x2: Any) -> Any:
 
 @instead_of(ops.gelu)
 def _gelu(x: Any, approximate: bool = True) -> Any:
-    if context.exporter.opset < 20:
-        return None
-    return elementwise("Gelu", to_float(x).data, approximate="tanh" if approximate else "none")
+    x = to_float(x).data
+    if context.exporter.opset >= 20:
+        fast = elementwise("Gelu", x, approximate="tanh" if approximate else "none")
+    elif approximate:
+        return tails.gelu(x, True)
+    else:
+        fast = x * (1 + elementwise("Erf", x / math.sqrt(2))) * 0.5
+    return tails.either(tails.gelu(x, approximate), fast)
+
+
+@instead_of(ops.silu)
+def _silu(x: Any) -> Any:
+    x = to_float(x).data
+    return tails.either(x * tails.sigmoid(x), x * elementwise("Sigmoid", x))
 
 
 @instead_of(ops.relu6)

@@ -9,7 +9,7 @@ from dnn.graph.context import context
 from dnn.graph.link import next_serial
 from dnn.graph.tape import Tape
 from dnn.graph.tensor import Tensor
-from dnn.ir.op import INPUT, Op
+from dnn.ir.op import INPUT, REJECT, Op
 from dnn.ir.steps import Step
 from dnn.ir.types import ArrayType
 
@@ -53,6 +53,11 @@ class Recording(Tape):
         self.versions.append(x._version)
         return self.step.slot
 
+    def note(self, op: Op, slots: tuple[int, ...], types: Any = ()) -> int:
+        if op is REJECT and slots[0] in self._translations:
+            context.exporter.guards.add(self._translations[slots[0]])
+        return super().note(op, slots, types)
+
     def read(self, x: Tensor) -> Any:
         """Return what stands for the array in the file. It refuses to yield any number."""
         x._array = self._translations[x._slot]
@@ -62,7 +67,7 @@ class Recording(Tape):
         raise changes_a_weight()
 
     def settle(self) -> None:
-        """The file makes no checks."""
+        """The checks are made when the file runs."""
 
     def flush(self, final: bool = False) -> None:
         """There is nothing to run."""

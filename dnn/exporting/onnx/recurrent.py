@@ -98,7 +98,17 @@ def _native(cell: Any, functions: list[str], x: Tensor, states: Any, lengths: An
     steps, state = x.shape[0], (x.shape[1], cell.units)
     outputs = shapes.reshape(node.output((steps, 1, *state), x.dtype), (steps, *state))
     finals = [shapes.reshape(node.output((1, *state), x.dtype), state) for _ in states]
-    return list(map(wrap, [outputs, *finals]))
+    gaps = _gaps(x.data, states[0].data, lengths)
+    return list(map(wrap, [outputs + gaps, *(final + gaps[-1] for final in finals)]))
+
+
+def _gaps(x: Any, start: Any, lengths: Any) -> Any:
+    """Return NaN from the step that meets one on, and else 0. The operators clip NaN away."""
+    sizes = abs(x).sum(-1, keepdims=True) + abs(start).sum(-1, keepdims=True)
+    if lengths is not None:
+        steps = shapes.reshape(shapes.arange(x.shape[0]), (-1, 1, 1))
+        sizes = np.where(steps < np.expand_dims(lengths, 1), sizes, 0)
+    return np.minimum(np.cumsum(sizes, 0), 0)
 
 
 def _native_under_mask(cell: Any, functions: list[str], x: Tensor, states: Any, mask: Any) -> Any:
@@ -122,6 +132,7 @@ def _scan(cell: Any, x: Tensor, states: Any, mask: Any, training: Any) -> Any:
         carried.append(wrap(placeholder(y.shape, y.dtype, depth)))
         if mask is not None:
             y, later = masked_step(step[1], y, later, carried[-1], earlier)
+        y = wrap(own.guards.before(y.data, depth))
     results = [*tree.flatten(later), y]
     if [(s.shape, s.dtype) for s in results] != [(s.shape, s.dtype) for s in carried]:
         raise Refusal("has a cell whose states change their shape or type from step to step")

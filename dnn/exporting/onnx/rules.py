@@ -4,14 +4,13 @@ An op has a rule here, or its own NumPy formula is run on Values, or it is refus
 never recorded, since its definition is.
 """
 
-import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from dnn import ops
-from dnn.exporting.onnx import formulas, indexing, shapes
+from dnn.exporting.onnx import formulas, indexing, shapes, tails
 from dnn.exporting.onnx.formulas import elementwise
 from dnn.exporting.onnx.values import emit, lacking, samples
 from dnn.ir.keys import decode
@@ -58,9 +57,8 @@ def _sum(x: Any, axes: tuple[int, ...], keepdims: bool) -> Any:
 
 
 def _elu(x: Any, height: float, width: float) -> Any:
-    if width == 1:
-        return elementwise("Elu", x, alpha=float(height))
-    return np.where(x > 0, x, height * np.expm1(np.minimum(x, 0) / width))
+    y = tails.elu(x, height, width)
+    return tails.either(y, elementwise("Elu", x, alpha=float(height))) if width == 1 else y
 
 
 def _window(corner: Any, sizes: tuple[Any, ...]) -> tuple[Any, ...]:
@@ -77,13 +75,13 @@ def _scatter(reduction: str) -> Callable[..., Any]:
 
 RULES: dict[str, Callable[..., Any]] = {
     "relu": lambda x: elementwise("Relu", x) if x.dtype.kind == "f" else np.maximum(x, 0),
-    "sigmoid": lambda x: elementwise("Sigmoid", x),
+    "sigmoid": tails.sigmoid,
     "softplus": lambda x: elementwise("Softplus", x),
     "softmax": _softmax,
     "elu": _elu,
     "erf": lambda x: elementwise("Erf", x),
-    "erfc": lambda x: 1 - elementwise("Erf", x),
-    "ndtr": lambda x: (1 + elementwise("Erf", x / math.sqrt(2))) / 2,
+    "erfc": tails.erfc,
+    "ndtr": tails.ndtr,
     "sum": _sum,
     "mean": lambda x, axes, keepdims: formulas.reduce("ReduceMean", x, axes, None, keepdims),
     "reshape": shapes.reshape,

@@ -65,6 +65,7 @@ class Node:
 
     Attributes:
         depth: In how many loops it has to run.
+        fast: A Node that may take its place where small values need not keep their digits.
     """
 
     def __init__(self, kind: str, inputs: Sequence[Any], attributes: dict[str, Any]) -> None:
@@ -72,6 +73,7 @@ class Node:
         self.serial, self.count = next(_serials), 0
         self.depth: int = max((x.node.depth for x in inputs if isinstance(x, Value)), default=0)
         self.owner = getattr(context.caller, "name", "model")
+        self.fast: Node | None = None
 
     def output(self, shape: Sequence[Any], dtype: Any) -> Any:
         """Return the next output."""

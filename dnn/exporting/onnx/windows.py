@@ -88,7 +88,25 @@ def _pool(
     data_format: str | None = None,
 ) -> Any:
     x, window, layout = pooling.sliding("pool", inputs, pool_size, strides, padding, data_format)
-    return from_channels_last(wrap(_slide(kind, [x.data], window, x.shape[-1])), layout).data
+    y = (_largest if kind == "MaxPool" else _average)(x.data, window)
+    return from_channels_last(wrap(y), layout).data
+
+
+def _average(x: Any, window: Window) -> Any:
+    return _slide("AveragePool", [x], window, x.shape[-1])
+
+
+def _largest(x: Any, window: Window) -> Any:
+    """ONNX Runtime's `MaxPool` passes over NaN, and gives the least finite number for -inf."""
+    if x.dtype.kind != "f":
+        return _slide("MaxPool", [x], window, x.shape[-1])
+    if (shapes.transposition(x) or [x])[0].node.kind == "Relu":
+        y, positive = _slide("MaxPool", [x], window, x.shape[-1]), x
+    else:
+        y, positive = 2 * _slide("MaxPool", [x / 2], window, x.shape[-1]), RULES["relu"](x)
+    # An average is NaN just where its window holds one. Otherwise it is 0 or more.
+    gaps = np.minimum(_average(shapes.asarray(positive, "float32"), window), 0)
+    return y + shapes.asarray(gaps, x.dtype)
 
 
 instead_of(ops.conv)(functools.partial(_conv, False))
