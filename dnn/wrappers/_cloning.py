@@ -11,7 +11,6 @@ from dnn.models.cloning import _anew
 
 def untrained(model: Model, sample: Any) -> Model:
     """Return a compiled clone that has forgotten what `fit` learns, and nothing else."""
-    clone: Model
     clone, call = _anew([model, model._compile_call()])
     with no_grad():
         clone(sample, training=False)
@@ -22,7 +21,7 @@ def untrained(model: Model, sample: Any) -> Model:
     elif model.non_trainable_weights:
         raise _not_kept(model)
     clone.compile(*call["args"], **call["kwargs"])
-    return clone
+    return clone  # type: ignore[no-any-return]
 
 
 def _keep_fixed_state(layer: Layer, twin: Layer) -> None:

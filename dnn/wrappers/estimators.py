@@ -148,6 +148,7 @@ class SKLearnClassifier(base.ClassifierMixin, _Estimator):  # type: ignore[misc,
         return self.classes_[best]
 
     def _has_probabilities(self) -> bool:
+        kind: _outputs.Kind | None
         if hasattr(self, "model_"):
             kind = self._output_kind
         elif isinstance(self.model, Model) and self.model.compiled:

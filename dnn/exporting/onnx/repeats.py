@@ -69,4 +69,8 @@ class _Summary:
             return self.hashes.get(x.node, x.node.serial), x.index
         array = np.asarray(x, order="C")
         self.work += array.nbytes // _BYTES_A_NODE
-        return array.dtype.str, array.shape, None if array.dtype.hasobject else zlib.crc32(array)
+        return (
+            array.dtype.str,
+            array.shape,
+            None if array.dtype.hasobject else zlib.crc32(array.data),
+        )
