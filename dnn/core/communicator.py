@@ -1,7 +1,7 @@
 """What the rest of dnn knows of a job of several processes. `dnn.distributed` implements it."""
 
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, Protocol, TypeVar
 
 from dnn.xumo import Array
@@ -21,6 +21,9 @@ class Communicator(Protocol):
     def team(self, model: Any, batches: Any, mode: str) -> Any:
         """Return the `Team` that shares these batches, or None if this rank runs them all."""
 
+    def in_own_loop(self, weights: list[Any], tensors: list[Any]) -> list[Any]:
+        """Return the gradients or data of an update, or raise if they would part the ranks."""
+
 
 class Shard(Protocol):
     """This rank's part of the global batch, in one step.
@@ -28,23 +31,20 @@ class Shard(Protocol):
     A step's loss is the mean of the ranks' losses, each weighted by its share.
 
     Attributes:
+        divided: Whether it has only some of the rows. If not, its share is 1.
         share: Its fraction of the rows. A rank without rows runs on borrowed ones, with 0.
         scale: Turns a sum over its rows into a value whose `mean` is the sum over all rows.
     """
 
+    divided: bool
     share: float
     scale: float
 
     def mean(self, array: Array) -> Array:
         """Return the mean of the ranks' arrays, each weighted by its share."""
 
-    def gradients(
-        self, offered: Sequence[Any], weights: list[Any], arrays: list[Array]
-    ) -> tuple[list[Any], list[Array]]:
-        """Return those `offered` weights that have a gradient on any rank, and its `mean`."""
-
-    def update(self, metric: Any, *arguments: Any, **options: Any) -> None:
-        """Call a compiled metric's `update_state`, so that it comes to count the global batch."""
+    def gradients(self, grads: dict[Any, Any], create_graph: bool) -> dict[Any, Any]:
+        """Return each weight's gradient for the global batch, given that of this rank."""
 
 
 class _Local(threading.local):

@@ -31,7 +31,6 @@ class Batches:
         can_shuffle: Whether the order is up to `shuffler`, rather than to the source.
         reorders: Whether the source changes its order from pass to pass.
         team: Who runs them, once a loop has decided that.
-        deals_batches: Whether ranks each take a whole batch in a step, rather than rows of one.
         repeats: Whether a Dataset gives every pass the same draws, as validation needs.
     """
 
@@ -39,10 +38,9 @@ class Batches:
     shuffler: SeedGenerator | None = None
     can_shuffle, reorders, repeats = True, False, False
     team: Any = None
-    deals_batches = False
     _division: Division | None = None
-    # How many batches a step takes, and how many the current epoch has taken.
-    _stride, _taken = 1, 0
+    # How many batches the current epoch has taken.
+    _taken = 0
     # How many batches a pass has for certain: infinity, or None if only a pass can tell.
     _length: Any = None
     _limit: Any = math.inf
@@ -82,9 +80,8 @@ class Batches:
             stop = min(start + left, math.inf if self._length is None else self._length)
             with closing(self._draw(start, stop, device)) as drawn:
                 for batch in self._delivered(drawn, device):
-                    count = int(min(self._stride, stop - self._served))
-                    self._served += count
-                    self._taken += count
+                    self._served += 1
+                    self._taken += 1
                     yield batch
             if self._served < stop:
                 self._end_pass()

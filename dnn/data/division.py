@@ -1,20 +1,11 @@
 """Which part of a step's batch falls to one rank of a job."""
 
-import itertools
-import random
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any, NamedTuple
-
-import numpy as np
 
 from dnn import xumo
 from dnn.core import tree
 from dnn.core.errors import DNNShapeError
-from dnn.core.seeds import key_for
 from dnn.graph.tensor import wrap
-
-_passes = itertools.count()
 
 
 class Part(NamedTuple):
@@ -23,10 +14,12 @@ class Part(NamedTuple):
     Attributes:
         origin: What `blame` takes.
         rows: How many are this rank's. With none, it borrows some, to keep step with the others.
+        batch: All the rows, if the rank has loaded them.
     """
 
     origin: Any
     rows: int
+    batch: Any = None
 
 
 class Division(NamedTuple):
@@ -43,6 +36,8 @@ class Division(NamedTuple):
 
     def of_batch(self, origin: Any, data: Any) -> tuple[Part, Any]:
         """Keep the rank's rows of a batch. Arrays of another length are not cut."""
+        if self.size == 1:
+            return Part(origin, 1, data), data
         count = row_count(data)
         rows, own = self.cut(count)
 
@@ -52,23 +47,7 @@ class Division(NamedTuple):
             with xumo.Device.of(x._data):
                 return wrap(x._data[rows])
 
-        return Part(origin, own), tree.map_structure(cut, data)
-
-    @contextmanager
-    def own_draws(self) -> Iterator[None]:
-        """Give `random` and `np.random` this rank's own numbers, and then put them back.
-
-        So ranks augment and sample their batches differently, but reshuffle alike afterwards.
-        """
-        plain, numpy = random.getstate(), np.random.get_state()
-        seed = key_for(key_for(int(np.random.randint(2**31)), next(_passes)), self.rank) % 2**32
-        random.seed(seed)
-        np.random.seed(seed)
-        try:
-            yield
-        finally:
-            random.setstate(plain)
-            np.random.set_state(numpy)
+        return Part(origin, own, data), tree.map_structure(cut, data)
 
 
 def row_count(data: Any) -> int:

@@ -9,7 +9,7 @@ import random
 import signal
 import threading
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import closing, nullcontext
+from contextlib import closing
 from typing import Any
 
 import numpy as np
@@ -23,7 +23,6 @@ from dnn.data.arrays import Samples, find_non_finite, unpack_x_y_sample_weight
 from dnn.data.batches import Batches, Drawn
 from dnn.data.class_weights import ClassWeights
 from dnn.data.dataset import Dataset
-from dnn.data.division import Division, Part, row_count
 from dnn.data.elements import converted
 from dnn.data.py_dataset import PyDataset
 from dnn.graph.tensor import wrap
@@ -90,19 +89,13 @@ class Stream(Batches):
 
     def _draw(self, start: int, stop: Any, device: xumo.Device) -> Drawn:
         with closing(self._load(start, stop)) as items:
-            for step, item in enumerate(items):
-                number = start + step * self._stride
+            for number, item in enumerate(items, start):
                 vars(self).setdefault("_peeked", item)  # A later look must not take a batch.
                 data = self._convert(item, number)
                 # A GPU reports a failure when the batch is long gone, so look at it now.
                 origin = _host_fault(data) if device.is_gpu else data
                 if self._division is None:
                     yield origin, data
-                elif self.deals_batches:
-                    yield (
-                        Part(origin, row_count(data) * (number + self._division.rank < stop)),
-                        data,
-                    )
                 else:
                     yield self._division.of_batch(origin, data)
 
@@ -239,26 +232,22 @@ class DatasetBatches(Stream):
 class NumberedBatches(Stream):
     """A `PyDataset`, or any other sequence of batches."""
 
-    deals_batches = True
     _order: Any = None
     _epochs = 0
-    _whole_layout: Any = None
 
     def __init__(self, source: Any) -> None:
         self._source, self._draws = source, background.Draws()
         self._measure()
         self.steps = None if self._length == math.inf else self._length
 
-    def divide(self, division: Division) -> None:
-        super().divide(division)
-        self._whole_layout, self._stride = self._layout(), division.size
-        self.steps = self.steps and -(-self.steps // division.size)
+    def first_again(self) -> Any:
+        """Load the batch of `first` once more."""
+        return self._convert(self._peek()[0], 0)
 
     def epoch(self, device: xumo.Device, first: int = 0) -> Drawn:
         self._tell("on_epoch_begin")
-        with self._division.own_draws() if self._division else nullcontext():
-            # The steps so far may have been those of another number of ranks.
-            yield from super().epoch(device, first and (self._taken or first))
+        # In an old backup, a step may have taken a batch for each rank.
+        yield from super().epoch(device, first and (self._taken or first))
         self._epochs += 1
         self._tell("on_epoch_end")
 
@@ -274,9 +263,6 @@ class NumberedBatches(Stream):
             self._tell("on_epoch_begin")
             self._tell("on_epoch_end")
         return super().seek(position)
-
-    def _layout(self) -> list[Any]:
-        return self._whole_layout or super()._layout()
 
     def _tell(self, hook: str) -> None:
         if hasattr(self._source, hook):
@@ -301,10 +287,6 @@ class NumberedBatches(Stream):
     def _load(self, start: int, stop: Any) -> background.Items:
         """This is the one place where the indices of the batches are chosen."""
         indices = self._order[start:stop] if self._order else range(start, stop)
-        if self._division:  # A rank that the last step has no batch for borrows the first.
-            rank, size = self._division
-            own = indices[rank::size]
-            indices = [*own, *indices[::size][len(own) :]]
         source, turn = self._source, (self._key or 0) + self._epochs
         workers, depth = getattr(source, "workers", 0), getattr(source, "max_queue_size", 10)
         if workers and getattr(source, "use_multiprocessing", False):

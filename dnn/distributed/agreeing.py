@@ -8,10 +8,15 @@ import numpy as np
 
 from dnn import xumo
 from dnn.core import seeds, tree
+from dnn.core.errors import DNNValueError
 from dnn.core.members import members
 from dnn.data.batches import ArrayBatches, Batches
 from dnn.data.columns import Stored
-from dnn.graph import Param
+from dnn.data.streams import NumberedBatches
+from dnn.distributed.buckets import weighted_sums
+from dnn.graph import Param, Tensor
+from dnn.graph.tape import flush
+from dnn.graph.tensor import wrap
 from dnn.optimizers import Optimizer
 from dnn.saving.checkpoint import structure
 
@@ -34,25 +39,88 @@ def data_digest(batches: Batches, *, sample: bool) -> int:
     return _digest(arrays)
 
 
+def have_same_data(world: Any, purpose: str, batches: Batches, data: tuple[Any, int]) -> bool:
+    """Compare the ranks' layouts and digests. A `PyDataset` may augment its batches at random."""
+    layouts, digests = zip(*world.gather(purpose, data), strict=True)
+    if any(layout != data[0] for layout in layouts):
+        return False
+    if len(set(digests)) == 1:
+        return True
+    varies = isinstance(batches, NumberedBatches) and (
+        digest(batches.first_again()) != digest(batches.first_again())
+    )
+    return any(world.gather("the first batch", varies))
+
+
+def digest(values: Any) -> int:
+    """Return a checksum of nested Tensors."""
+    return _digest(x._data for x in tree.flatten(values) if x is not None)
+
+
+def fingerprint(tensors: Iterable[Tensor]) -> bytes:
+    """Return what tells different Tensors apart, without bringing them from a GPU."""
+    flush()
+    sums = []
+    for x in tensors:
+        array = x._array if x._is_weight else x._data
+        if not array.dtype.hasobject:
+            with xumo.Device.of(array):
+                array = array if array.dtype.kind == "f" else array.astype("float64")
+                sums += [float(array.sum(dtype="float64")), float(abs(array).sum())]
+    return np.array(sums).tobytes()
+
+
+def are_equal(world: Any, purpose: str, tensors: Iterable[Tensor]) -> bool:
+    return len(set(world.gather(purpose, zlib.crc32(fingerprint(tensors))))) == 1
+
+
+def of_first_rank(world: Any, purpose: str, values: Any) -> Any:
+    """Return rank 0's nested Tensors, on the host."""
+    sent = None
+    if not world.rank:
+        sent = tree.map_structure(lambda x: x if x is None else xumo.to_cpu(x._data), values)
+    return tree.map_structure(lambda x: x if x is None else wrap(x), world.broadcast(purpose, sent))
+
+
+def in_own_loop(world: Any, weights: list[Param], tensors: list[Tensor]) -> list[Tensor]:
+    """Keep together the ranks that are about to update equal weights by these gradients or data."""
+    purpose = f"an update in a loop of its own ({zlib.crc32(fingerprint(weights)):x})"
+    if not world.all_come(purpose) or are_equal(world, "an update", tensors):
+        return tensors
+    # Other hardware may round in another way, which would add up over the steps.
+    if len(set(world.gather("an update", tuple(x.shape for x in tensors)))) == 1:
+        arrays = [x._data for x in tensors]
+        means = weighted_sums(world, "an update", arrays, [1 / world.size] * len(arrays))
+        gap = sum(float(abs(mean - own).sum()) for mean, own in zip(means, arrays, strict=True))
+        if all(world.gather("an update", gap <= 1e-4 * sum(float(abs(m).sum()) for m in means))):
+            return [wrap(mean).astype(x.dtype) for mean, x in zip(means, tensors, strict=True)]
+    raise DNNValueError(
+        "The ranks are training the same model on different batches, so each would end with other "
+        "weights. In a loop of your own, give every rank all of each batch, with a seed for "
+        "whatever shuffles it; to divide the work, put the step in `train_step` and call `fit` or "
+        "`train_on_batch`. For a model of each rank's own, use `with dnn.distributed.alone():`."
+    )
+
+
 def model_digest(model: Any) -> int:
     """Return a checksum of the weights and the random counters."""
     counters = [(each.seed, each.counter) for each in _generators(model._family())]
     return hash((_digest(weight._data for weight in model.weights), *counters))
 
 
-def follow_first(world: Any, model: Any, weights: list[Param], training: bool) -> None:
+def follow_first(world: Any, model: Any, training: bool) -> None:
     """Give every rank the weights and random counters of rank 0; for `training`, its optimizers."""
     layers = [model, *model._take_census().sublayers]
-    generators = _generators(layers)
+    weights, generators = model.weights, _generators(layers)
     optimizers = [each for layer in layers for each in members(layer, Optimizer) if training]
     settings = [(each._iterations, each._learning_rate, *each._state()) for each in optimizers]
     layout = tuple(weight.shape for weight in weights), len(generators)
-    digest = _digest(param._data for group in (weights, *settings) for param in group)
+    checksum = _digest(param._data for group in (weights, *settings) for param in group)
     counters = [(each.seed, each.counter) for each in generators]
     # The source of seeds decides the weights that the first step may still make.
     source = seeds._seed_source.getstate()
     purpose = f"a model of {len(weights)} weights (checksum {hash(layout) % 2**16:04x})"
-    if len(set(world.gather(purpose, hash((digest, *counters, source[:2]))))) == 1:
+    if len(set(world.gather(purpose, hash((checksum, *counters, source[:2]))))) == 1:
         return
     state = None
     if world.rank == 0:

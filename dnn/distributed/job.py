@@ -36,7 +36,8 @@ def barrier() -> None:
 def total(x: TensorLike) -> Any:
     """Turn a sum over this rank's rows into the sum over the global batch, differentiably.
 
-    Every rank must make the call. Outside a step that ranks share, it returns `x`.
+    It lets ranks divide a layer whose `add_loss` sums over the batch. Where a rank has all the
+    rows, it returns `x`.
     """
     return sum_over_ranks(to_float(x))
 

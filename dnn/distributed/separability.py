@@ -1,114 +1,237 @@
-"""Warning of a user's loss or metric that cannot be put together from the parts of a batch."""
+"""Finding out whether a call gives the same results when each rank runs some of its rows.
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-from functools import partial
-from typing import Any
+The call is tried op by op on three rows, and again on the last two of them. Each value of the
+second run must be those rows of the first run's, or equal to it. The one exception is a mean
+over the rows, which may go to `add_loss` through linear ops. Any doubt means "no", which costs
+only speed: every rank then runs all the rows.
+"""
+
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from dnn import ops
-from dnn.core import communicator, journal, tree
-from dnn.core.errors import warn
-from dnn.core.members import is_dnns
-from dnn.data.arrays import unpack_x_y_sample_weight
-from dnn.data.division import row_count
-from dnn.data.staging import moved
-from dnn.graph.context import context, overriding
-from dnn.layers.base.placement import device_of
-from dnn.losses.options import built_in
-from dnn.metrics import Metric
-from dnn.training.runner import run_step
+from dnn import xumo
+from dnn.core import tree
+from dnn.distributed.side_effects import SideEffects
+from dnn.graph import Param, Tensor
+from dnn.graph.context import context
+from dnn.graph.link import next_serial
+from dnn.graph.skipping import can_skip
+from dnn.graph.tensor import wrap
+from dnn.inspection.observing import Observer
+from dnn.ops.custom import _CustomGradient
 from dnn.xumo import Array
 
-_ROWS = 4
+Arguments = tuple[tuple[Any, ...], dict[str, Any]]
+
+_SAME, _ROWS, _MEAN, _SUM, _OTHER = "same", "rows", "mean", "sum", "other"
+_LINEAR = {"add", "subtract", "negative", "mean", "sum", "reshape", "alias", "stack"}
+_UNBUILT = "unbuilt"
+# For each model: what has been found for each way of calling it.
+_verdicts: WeakKeyDictionary[Any, dict[Hashable, Any]] = WeakKeyDictionary()
 
 
-class _Twin:
-    """The `Shard` of one of two ranks that have the same rows."""
+def output_ranks(model: Any, given: Arguments, rows: int, training: bool | None) -> list[int]:
+    """Return the `ndim` of each output, if ranks can divide this call of `rows` rows; else []."""
+    layers, known = model._family(), _verdicts.setdefault(model, {})
+    own = [value for layer in layers if not layer._is_dnns for value in vars(layer).values()]
+    switches = [_kind(value, rows) for value in own if isinstance(value, int | float | str)]
+    key = training, len(layers), *switches, *(_kind(x, rows) for x in tree.flatten(given))
+    if key not in known and not all(layer.built for layer in layers):
+        known[key] = _UNBUILT  # A real call must come first, and make the weights.
+        return []
+    if known.get(key, _UNBUILT) is _UNBUILT:
+        known[key] = _try(model, given, rows, training)
+    return list(known[key])
 
-    share, scale = 0.5, 2.0
+
+def forget() -> None:
+    """Have each model with a user's code tried again, since that may have changed its course."""
+    for model in [model for model in _verdicts if not can_skip(model)]:
+        _verdicts[model] = dict.fromkeys(_verdicts[model], _UNBUILT)
+
+
+def has_rows(x: Any, rows: int) -> bool:
+    return isinstance(x, Tensor) and not x._is_weight and x.shape[:1] == (rows,)
+
+
+def _kind(value: Any, rows: int) -> Hashable:
+    if isinstance(value, Tensor):
+        return value.ndim, has_rows(value, rows), value.mask is None, value.requires_grad
+    if isinstance(value, int | float):
+        return bool(value)
+    return value if isinstance(value, str) else type(value)
+
+
+class _Event(NamedTuple):
+    name: str
+    inputs: list[Array]
+    outputs: list[Array]
+
+
+class _Run(Observer):
+    """Lists the ops of a user's code, and what goes into and comes out of built-in layers.
+
+    It is the run's `Shard` too. On part of the rows, it gives the statistics of the `whole` run.
+    """
+
+    divided, share, scale = True, 1.0, 1.0
+
+    def __init__(self, whole: "_Run | None") -> None:
+        self.events: list[_Event] = []
+        self._means: list[Array] = []
+        self._given = iter(whole._means) if whole else None
+        self._hidden, self._floor = False, next_serial()
 
     def mean(self, array: Array) -> Array:
-        return array
+        self._means.append(array)
+        return (array if self._given is None else next(self._given)).copy()
+
+    def gradients(self, grads: Sequence[Any], _: bool) -> Sequence[Any]:
+        return grads
+
+    def around(self, layer: Any, call: Callable[..., Any], *args: Any) -> Any:
+        outer, hidden = self._hidden, layer._stream is None and can_skip(layer)
+        self._hidden = hidden
+        earlier = len(context.added_losses.get(layer, (0, ()))[1])
+        inputs = self._arrays(args[:2])
+        outputs = call(*args)
+        self._hidden = outer
+        added = context.added_losses.get(layer, (0, []))[1][earlier:]
+        if not hidden:
+            self.note("add_loss", added, ())
+        elif not outer:
+            self.events.append(_Event("layer", inputs, self._arrays(outputs)))
+        return outputs
+
+    def ran(self, node: Any, inputs: Sequence[Tensor], outputs: Sequence[Array]) -> None:
+        if isinstance(node, _CustomGradient):  # It may clip or normalise the gradient.
+            self.events.append(_Event(_OTHER, [], []))
+        elif not self._hidden:
+            self.note(getattr(node, "name", "") if hasattr(node, "infer") else "", inputs, outputs)
+
+    def note(self, name: str, inputs: Any, outputs: Sequence[Array]) -> None:
+        self.events.append(_Event(name, self._arrays(inputs), list(outputs)))
+
+    def _arrays(self, values: Any) -> list[Array]:
+        tensors = [x for x in tree.flatten(values) if isinstance(x, Tensor) and not x._is_weight]
+        # A gradient for a tensor from outside would be that of one rank's rows.
+        if any(x.requires_grad and (not x.link or x.link._serial < self._floor) for x in tensors):
+            self.events.append(_Event(_OTHER, [], []))
+        return [x._data for x in tensors] + [x.mask._data for x in tensors if x.mask is not None]
 
 
-def check(model: Any, batch: Any) -> None:
-    """Compare the loss of some rows, given twice over, with what two ranks would make of them."""
-    if model._overrides("train_step") or not _has_users_code(model):
-        return
-    rows = np.arange(min(row_count(batch), _ROWS))
-    try:
-        whole = _loss(model, batch, np.tile(rows, 2), shard=None)
-        halves = [_loss(model, batch, rows, shard=_Twin(), first_row=n) for n in (0, len(rows))]
-    except Exception:  # The real step says what is wrong, and where.
-        return
-    parts = sum(halves) / 2
-    if abs(whole - parts) > 1e-3 * abs(whole) + 1e-6 and communicator.is_first():
-        warn(
-            f"The loss of {model.label} is not a mean over samples, so several ranks will not "
-            f"train as one process does: some rows gave {whole:.5g} together, but {parts:.5g} "
-            "in two parts. Where a loss or `add_loss` sums over the batch, take the mean, or "
-            "pass the sum through `dnn.distributed.total`."
-        )
+def _try(model: Any, given: Arguments, rows: int, training: bool | None) -> list[int]:
+    runs: list[_Run] = []
+    for first in (0, 1):
+        run = _Run(runs[0] if runs else None)
+        runs.append(run)
+        args, kwargs = _sample(given, rows, np.arange(first, 3) % rows)
+        counts = {name: getattr(context, name) for name in ("outermost_calls", "masks_received")}
+        with run.watching(model, shard=run, first_row=first, recording=bool(training), **counts):
+            versions = {weight: weight.version for weight in model.weights}
+            with SideEffects(model) as effects, np.errstate(all="ignore"):
+                try:
+                    outputs = tree.flatten(model(*args, **kwargs | {"training": training}))
+                    written: list[Param] = [w for w, v in versions.items() if w.version != v]
+                except Exception:  # If it is a fault, the real step says where.
+                    return []
+            if effects.found:
+                return []
+            run.note("state", [wrap(weight._data) for weight in written], ())
+            run.note("outputs", outputs, ())
+    ranks = [y.ndim for y in outputs if y is not None]
+    return ranks if _are_alike(*(run.events for run in runs)) else []
 
 
-def _has_users_code(model: Any) -> bool:
-    losses = tree.flatten(model._compiled.loss._losses)
-    parts = [model, *model._take_census().sublayers, *losses]
-    parts += [loss.fn for loss in losses if hasattr(loss, "fn")]
-    return not all(is_dnns(part) for part in parts if part is not None)
+def _sample(given: Arguments, rows: int, chosen: Any) -> Any:
+    def taken(x: Any) -> Any:
+        if not has_rows(x, rows):
+            return x
+        with xumo.Device.of(x._data):
+            y = wrap(x._data[chosen])
+        y.mask = taken(x.mask)
+        return y
+
+    return tree.map_structure(taken, given)
 
 
-def _loss(model: Any, batch: Any, rows: Any, **settings: Any) -> float:
-    def step(data: Any) -> float:
-        x, y, sample_weight = unpack_x_y_sample_weight(data)
-        told = {"training": False} if model._compute_loss_takes_training else {}
-        y_pred = model(x, training=False)
-        loss = model.compute_loss(x=x, y=y, y_pred=y_pred, sample_weight=sample_weight, **told)
-        return float(ops.mean(loss))
-
-    with device_of(model) as device, overriding(**settings), journal.Transaction(keep=False):
-        data = moved(tree.map_structure(lambda x: x if x is None else x[rows], batch), device)
-        loss: float = run_step(model, step, data, recording=False)
-    return loss
-
-
-@contextmanager
-def trying_out(metrics: list[Metric]) -> Iterator[None]:
-    """Surround a step, and check the first update that it gives each metric of a user's class."""
-    watched = [m for m in metrics if communicator.is_first() and not built_in(m.update_state)]
-    for metric in watched:
-        vars(metric).setdefault("update_state", partial(_first_update, metric))
-    try:
-        yield
-    finally:
-        for metric in watched:
-            if getattr(metric.update_state, "func", None) is _first_update:
-                del vars(metric)["update_state"]
+def _are_alike(whole: list[_Event], part: list[_Event]) -> bool:
+    if [_outline(event) for event in whole] != [_outline(event) for event in part]:
+        return False
+    # By the `id` of the array: the means and sums over rows, and those that nothing has read.
+    pooled: dict[int, str] = {}
+    unread: set[int] = set()
+    for (name, inputs, outputs), other in zip(whole, part, strict=True):
+        pairs = zip(inputs, other.inputs, strict=True)
+        given = [pooled.get(id(x)) or _relation(x, y) for x, y in pairs]
+        unread -= set(map(id, inputs))
+        if name == "outputs":
+            shapes = {y.shape[:1] for y in other.inputs}
+            return set(given) == {_ROWS} and len(shapes) == 1 and (2,) in shapes and not unread
+        result = _result(name, given, [*map(_relation, outputs, other.outputs)])
+        if result == _OTHER:
+            return False
+        if result in (_MEAN, _SUM):
+            pooled |= dict.fromkeys(map(id, outputs), result)
+            unread |= set(map(id, outputs))
+    return False
 
 
-def _first_update(metric: Metric, *arguments: Any, **options: Any) -> Any:
-    del vars(metric)["update_state"]
-    update = partial(metric.update_state, *arguments, **options)
-    # Without a shard, the metric is being given the whole batch.
-    if context.shard is not None and not _adds_up(metric, update):
-        warn(
-            f"{metric.label} keeps more than sums in its variables, so its result over several "
-            "ranks will be wrong. Give it to `compile`, which shows it the whole batch."
-        )
-    return update()
+def _outline(event: _Event) -> Any:
+    return event.name, [x.ndim for x in event.inputs], [y.ndim for y in event.outputs]
 
 
-def _adds_up(metric: Metric, update: Any) -> bool:
-    """Tell whether an update, made twice, changes the variables by as much each time."""
-    states = [{variable: variable.numpy() for variable in metric.variables}]
-    with overriding(shard=None), journal.Transaction(keep=False):
-        for _ in range(2):
-            update()
-            states.append({variable: variable.numpy() for variable in metric.variables})
-    before, once, twice = states
-    return bool(once) and all(
-        np.allclose(1.0 * twice[v] + before.get(v, 0), 2.0 * once[v], 1e-3, equal_nan=True)
-        for v in once
+def _result(name: str, inputs: list[str], outputs: list[str]) -> str:
+    """Return what an event's outputs are, given what its inputs are and how its outputs look."""
+    kinds = set(inputs) - {_SAME}
+    if _OTHER in (name, *kinds) or len(kinds) > 1:
+        return _OTHER
+    if name in ("add_loss", "state"):
+        return _SAME if kinds <= ({_MEAN} if name == "add_loss" else set()) else _OTHER
+    if not kinds:
+        return _OTHER if _OTHER in outputs else _SAME
+    (kind,) = kinds
+    if kind == _ROWS:
+        if set(outputs) == {_ROWS}:
+            return _ROWS
+        return name if name in (_MEAN, _SUM) else _OTHER
+    if name == "mean_over_ranks":
+        return _SAME
+    scales = inputs.count(kind) == 1 and (
+        name == "multiply" or (name == "divide" and inputs[0] == kind)
     )
+    # A constant that is added to each rank's sum would count once for each.
+    return (
+        kind if scales or (name in _LINEAR and (kind == _MEAN or _SAME not in inputs)) else _OTHER
+    )
+
+
+def _relation(whole: Array, part: Array) -> str:
+    """Tell whether `part` equals `whole`, or is its last two thirds along one axis."""
+    axes = [axis for axis in range(whole.ndim) if whole.shape[axis] != part.shape[axis]]
+    if not axes:
+        is_key = whole.dtype == np.uint64 and whole.shape == (2,)
+        return _SAME if _close(whole, part) else _ROWS if is_key else _OTHER
+    size = whole.shape[axes[0]]
+    if len(axes) > 1 or 2 * size != 3 * part.shape[axes[0]]:
+        return _OTHER
+    rows = _on_host(whole).take(range(size // 3, size), axes[0])
+    return _ROWS if _close(rows, part) else _OTHER
+
+
+def _close(first: Array, second: Array) -> bool:
+    if first is second:
+        return True
+    first, second = _on_host(first), _on_host(second)
+    if first.dtype.kind != "f":
+        return bool(np.array_equal(first, second))
+    scale = np.abs(first[np.isfinite(first)]).max(initial=0)
+    return bool(np.allclose(first, second, rtol=0, atol=1e-4 * scale))
+
+
+def _on_host(array: Array) -> Any:
+    with xumo.Device.of(array):
+        return xumo.to_cpu(array)

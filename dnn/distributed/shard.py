@@ -1,116 +1,143 @@
-"""`StepShard`: what layers, losses, metrics and optimizers ask of the other ranks in a step."""
+"""The two `Shard`s: a rank runs either its own rows of the batch, or all of them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from dnn import xumo
 from dnn.core import tree
+from dnn.data.division import Division
+from dnn.distributed import agreeing, separability
 from dnn.distributed.buckets import weighted_sums
 from dnn.graph import Param, Tensor
-from dnn.graph.context import overriding
+from dnn.graph.context import context, overriding
 from dnn.graph.tensor import wrap
-from dnn.losses import Loss
-from dnn.losses.options import built_in
+from dnn.ops.primitive import Primitive
+from dnn.ops.ranks import mean_over_ranks
 from dnn.xumo import Array
 
+Gradients = dict[Param, Tensor | None]
 
-class StepShard:
-    """The `Shard` of one step.
+
+class RowShard:
+    """This rank's rows, in a step or a call that treats each row alone.
 
     Args:
         counts: Each rank's number of rows.
-        whole_batches: Whether each rank has a batch of its own, rather than rows of one.
-        apart: Whether those are also separate steps, which share only their metrics.
-
-    Attributes:
-        shares: Each rank's fraction of the rows.
-        complete: The metrics that have counted the rows of all ranks.
-        updated: The weights whose gradients the ranks have shared.
     """
 
-    def __init__(self, world: Any, counts: list[int], whole_batches: bool, apart: bool) -> None:
-        self._world, self._whole_batches, self._apart = world, whole_batches, apart
-        self.rows, self.shares = counts[world.rank], [count / sum(counts) for count in counts]
-        self.first_row = sum(counts[: world.rank]) if self.rows and not apart else 0
-        self.share = 1.0 if apart else self.shares[world.rank]
+    divided = True
+
+    def __init__(self, world: Any, counts: list[int]) -> None:
+        self._world, self.rows = world, counts[world.rank]
+        self.first_row = sum(counts[: world.rank]) if self.rows else 0
+        self.share = self.rows / sum(counts)
         self.scale = 1 / self.share if self.share else 0.0
-        self.complete: list[Any] = []
-        self.updated: set[Param] = set()
 
     def mean(self, array: Array) -> Array:
-        if self._apart:
-            return array
         (mean,) = weighted_sums(self._world, "a statistic of the batch", [array], [self.share])
         return mean.astype(array.dtype, copy=False)
 
-    def gradients(
-        self, offered: Sequence[Param], weights: list[Param], arrays: list[Array]
-    ) -> tuple[list[Param], list[Array]]:
-        own, offered = dict(zip(weights, arrays, strict=True)), list(dict.fromkeys(offered))
-        # A branch on the data can leave a weight without a gradient on some ranks only.
-        lacking = {i for i, weight in enumerate(offered) if weight not in own or not self.rows}
-        unused = set.intersection(*self._world.gather("the gradients", lacking))
-        weights = [weight for i, weight in enumerate(offered) if i not in unused]
-        self.updated.update(weights)
-        # In place of a missing gradient, only the shape, type and device are read.
-        arrays = [own.get(weight, weight._array) for weight in weights]
-        factors = [self.shares[self._world.rank] * (weight in own) for weight in weights]
-        means = weighted_sums(self._world, "the sum of the gradients", arrays, factors)
-        return weights, [_as_type(m, w) for m, w in zip(means, weights, strict=True)]
+    def gradients(self, grads: Gradients, create_graph: bool) -> Gradients:
+        own = {weight: grad for weight, grad in grads.items() if grad is not None}
+        if create_graph:
+            with overriding(shard=self, recording=True):
+                return grads | {weight: mean_over_ranks(grad) for weight, grad in own.items()}
+        arrays = [grad._data for grad in own.values()]
+        shares = [self.share] * len(arrays)
+        means = weighted_sums(self._world, "the sum of the gradients", arrays, shares)
+        return grads | {w: _like(mean, own[w]) for w, mean in zip(own, means, strict=True)}
 
-    def update(self, metric: Any, *arguments: Any, **options: Any) -> None:
-        if _only_sums(metric, arguments[1]):
-            metric.update_state(*arguments, **options)
-            return
-        # A user's metric may keep a maximum or a list, or judge the batch as a whole.
-        given = arguments, options
-        leaves = tree.flatten(given)
-        sent = [(_on_host(x), _on_host(getattr(x, "mask", None))) for x in leaves]
-        gathered = self._world.gather(f"the metric {metric.name!r}", sent if self.rows else None)
-        parts = [part for part in gathered if part is not None]
-        if not self._whole_batches:
-            parts = [[tuple(map(_joined, zip(*x, strict=True))) for x in zip(*parts, strict=True)]]
-        for part in parts:
-            tensors = [_like(x, *arrays) for x, arrays in zip(leaves, part, strict=True)]
-            arguments, options = tree.pack_as(given, tensors)
-            with overriding(shard=None, first_row=0):
-                metric.update_state(*arguments, **options)
-        self.complete.append(metric)
+    def joined(self, array: Array) -> Array:
+        """Return the rows of all ranks."""
+        parts = self._world.gather("the rows of a model's call", xumo.to_cpu(array))
+        rows = np.concatenate(parts)
+        return rows if rows.dtype.hasobject else xumo.move_beside(rows, array)
 
 
-def _only_sums(metric: Any, y_pred: Any) -> bool:
-    """Tell whether a metric is known to keep nothing but sums over samples."""
-    function = getattr(metric, "_fn", None)
-    if function is not None:
-        axes = np.ravel(getattr(metric, "_fn_kwargs", {}).get("axis", -1)).tolist()
-        across_rows = 0 in axes or -getattr(y_pred, "ndim", 0) in axes
-        if across_rows or isinstance(function, Loss) or not built_in(function):
-            return False
-    return built_in(metric.update_state)
+class WholeShard:
+    """All the rows, for a user's code. The ranks divide only the calls of models within it."""
 
+    divided, share, scale, first_row = False, 1.0, 1.0, 0
 
-def _as_type(array: Array, like: Param) -> Array:
-    if array.dtype == like.dtype:
+    def __init__(self, world: Any) -> None:
+        self._world = world
+        # That of the last call that was divided.
+        self._rows: RowShard | None = None
+
+    def mean(self, array: Array) -> Array:
         return array
+
+    def gradients(self, grads: Gradients, create_graph: bool) -> Gradients:
+        if self._rows is not None:
+            return self._rows.gradients(grads, create_graph)
+        # They differ only if the step draws from a generator that the ranks have not seeded alike.
+        own = {weight: grad for weight, grad in grads.items() if grad is not None}
+        if create_graph or agreeing.are_equal(self._world, "the gradients", own.values()):
+            return grads
+        first = agreeing.of_first_rank(self._world, "the gradients", list(own.values()))
+        return grads | {w: _like(grad._data, own[w]) for w, grad in zip(own, first, strict=True)}
+
+    def call(
+        self, model: Any, run: Callable[..., Any], args: Any, kwargs: Any, training: Any
+    ) -> Any:
+        """Return the outputs of a model's call, which each rank runs on its own rows if it can."""
+        shard = None if context.dry_run else self._divide(model, (args, kwargs), training)
+        if shard is None:
+            return run(args, kwargs, training)
+        rows, self._rows = round(shard.rows / shard.share), shard
+        added = context.added_losses
+        before = {layer: losses for layer, (_, losses) in added.items()}
+        args, kwargs = tree.map_structure(
+            lambda x: _across(_CUT, x, shard) if separability.has_rows(x, rows) else x,
+            (args, kwargs),
+        )
+        with overriding(shard=shard, first_row=shard.first_row):
+            outputs = run(args, kwargs, training)
+            for layer in filter(added.__contains__, model._family()):
+                number, losses = added[layer]
+                old = set(map(id, before.get(layer, ())))
+                added[layer] = number, [x if id(x) in old else mean_over_ranks(x) for x in losses]
+        return tree.map_structure(lambda y: _across(_JOIN, y, shard), outputs)
+
+    def _divide(self, model: Any, given: Any, training: Any) -> RowShard | None:
+        world, tensors = self._world, [x for x in tree.flatten(given) if isinstance(x, Tensor)]
+        rows = next((len(x) for x in tensors if x.ndim), 0)
+        fits = rows >= world.size and separability.output_ranks(model, given, rows, training)
+        # The ranks can share a call only if all make it with the same inputs.
+        notes = world.gather("a model's call", fits and (rows, agreeing.fingerprint(tensors)))
+        if not fits or any(note != notes[0] for note in notes):
+            return None
+        size = world.size
+        return RowShard(world, [Division(rank, size).cut(rows)[1] for rank in range(size)])
+
+
+def _like(array: Array, like: Tensor) -> Tensor:
+    array = xumo.move_beside(array, like._data)
     with xumo.Device.of(array):
-        return array.astype(like.dtype)
+        return wrap(array.astype(like.dtype, copy=False))
 
 
-def _on_host(x: Tensor | None) -> Any:
-    return None if x is None else xumo.to_cpu(x._data)
-
-
-def _joined(arrays: Sequence[Any]) -> Any:
-    return np.concatenate(arrays) if np.ndim(arrays[0]) else arrays[0]
-
-
-def _like(local: Tensor | None, array: Any, mask: Any) -> Tensor | None:
-    if local is None:
+def _across(op: Primitive, x: Tensor | None, shard: RowShard) -> Any:
+    """Take a tensor into or out of a divided call, with its mask and its logits."""
+    if x is None:
         return None
-    device = xumo.Device.of(local)
-    tensor = wrap(device.put(array))
-    if mask is not None:
-        tensor.mask = wrap(device.put(mask))
-    return tensor
+    y = op._at_once((x,), {"shard": shard})
+    y.mask = _across(op, x.mask, shard)
+    if x._logits is not None and op is _JOIN:
+        y._logits = (*x._logits[:2], _across(op, x._logits[2], shard))
+    return y
+
+
+# Outside a divided call every rank has the true gradient. Inside, it is divided by the share.
+_CUT: Primitive = Primitive(
+    "rows_of_rank",
+    lambda xp, x, shard: x[shard.first_row : shard.first_row + shard.rows],
+    lambda dy, y, x, shard: _JOIN(dy * shard.share, shard=shard),
+)
+_JOIN: Primitive = Primitive(
+    "rows_of_all_ranks",
+    lambda xp, x, shard: shard.joined(x),
+    lambda dy, y, x, shard: _CUT(dy, shard=shard) * shard.scale,
+)

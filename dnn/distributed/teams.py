@@ -4,14 +4,23 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager, closing
 from typing import Any
 
+import numpy as np
+
 from dnn import xumo
+from dnn.callbacks.callback import plain_logs
+from dnn.core import revision, tree
 from dnn.core.errors import DNNValueError
-from dnn.data.batches import Batches, Drawn
-from dnn.data.division import Division
-from dnn.distributed import agreeing, separability
-from dnn.distributed.merging import Merger
-from dnn.distributed.shard import StepShard
+from dnn.data.arrays import unpack_x_y_sample_weight
+from dnn.data.batches import ArrayBatches, Batches, Drawn
+from dnn.data.division import Division, Part, row_count
+from dnn.data.staging import moved
+from dnn.data.streams import DatasetBatches, NumberedBatches
+from dnn.distributed import agreeing, merging, separability
+from dnn.distributed.shard import RowShard, WholeShard
+from dnn.distributed.side_effects import Generators
 from dnn.graph.context import context, overriding
+from dnn.losses import Loss
+from dnn.metrics import get as get_metric
 from dnn.training.team import Team
 
 _TRAINING = ("fit", "train_on_batch")
@@ -38,66 +47,85 @@ def form(world: Any, model: Any, batches: Batches, mode: str) -> "Ranks | None":
     elif stateful or not (model.built or mode in _REQUIRED):
         return None
     required = mode in _REQUIRED
-    # A loader may augment each batch in its own way, and only one rank loads it.
-    unread = batches.deals_batches and required
-    data = batches._layout(), None if unread else agreeing.data_digest(batches, sample=required)
+    if isinstance(batches, DatasetBatches | NumberedBatches):
+        # One process need not look at the first batch, so that must use up no random numbers.
+        generators = Generators()
+        batches.first()
+        generators.rewind()
+    data = batches._layout(), agreeing.data_digest(batches, sample=required)
     if not required:
         digest = agreeing.model_digest(model)
         if not world.all_come(f"`{mode}` of {model.label} ({digest:x}) on {data}"):
             return None
-    elif any(other != data for other in world.gather(f"`{mode}`", data)):
+    elif not agreeing.have_same_data(world, f"`{mode}`", batches, data):
         raise DNNValueError(
             f"The ranks have different {'validation ' * (mode == 'validation')}data, or cut it "
             "into different batches. Give each of them all of it, since dnn divides it, and give "
             "a seed to whatever shuffles or augments it."
         )
-    if mode == "fit":
-        separability.check(model, batches.first())
-    batches.divide(Division(world.rank, world.size))
     return Ranks(world, model, mode)
 
 
 class Ranks(Team):
-    """Runs each step on all ranks, and leaves them in the same state after it."""
+    """Runs each step on all ranks, and leaves them in the same state after it.
+
+    If dnn's own step runs a model that treats each row alone, a rank sees only its own rows.
+    Otherwise every rank runs the step on the whole batch, and they divide what they can within it.
+    """
 
     defers_checks = False
-    _merger: Merger
-    _shard: StepShard
+    _shard: RowShard | WholeShard
 
     def __init__(self, world: Any, model: Any, mode: str) -> None:
-        self._world, self._model = world, model
+        self._world, self._model, self._mode = world, model, mode
         self._training, self._required = mode in _TRAINING, mode in _REQUIRED
-        self._untried = list(model._take_census().metrics)
 
     def together(self) -> AbstractContextManager[None]:
         return self._world.together()  # type: ignore[no-any-return]
 
     def epoch(self, batches: Batches, device: xumo.Device, first: int = 0) -> Drawn:
-        world, model, whole = self._world, self._model, batches.deals_batches
-        merger = self._merger = Merger(world, model)
-        known = merger.weights
+        world, model = self._world, self._model
         if self._required:
-            agreeing.follow_first(world, model, known, self._training)
+            agreeing.follow_first(world, model, self._training)
+        if self._mode == "fit":
+            separability.forget()
+        divided = all(world.gather("the start of an epoch", self._can_divide(batches, device)))
+        division = Division(world.rank, world.size) if divided else Division(0, 1)
+        batches.divide(division)
+        may_build = self._required and not divided
         with closing(batches.epoch(device, first)) as drawn:
             for part, data in drawn:
-                counts = world.gather("the start of a step", part.rows)
-                self._shard = StepShard(world, counts, whole, whole and not self._training)
+                digest = None if isinstance(batches, ArrayBatches) else agreeing.digest(part.batch)
+                notes = world.gather("the start of a step", (part.rows, digest))
+                counts, digests = zip(*notes, strict=True)
+                if len(set(digests)) > 1:  # The loaders draw at random, each in its own way.
+                    part, data = self._from_first_rank(part, division, device)
+                    counts = tuple(world.gather("the rows of a step", part.rows))
+                self._shard = RowShard(world, list(counts)) if divided else WholeShard(world)
                 yield part.origin, data
-                if len(merger.weights) != len(known):  # The step has built the model.
-                    agreeing.follow_first(world, model, known := merger.weights, self._training)
+                if may_build:  # The first step may have made weights.
+                    agreeing.follow_first(world, model, self._training)
+                    may_build = False
+        if self._training and not divided:
+            agreeing.follow_first(world, model, training=True)
 
     def sharing(self, step: Callable[[Any], Any]) -> Callable[[Any], Any]:
         def shared(data: Any) -> Any:
-            self._merger.begin()
-            untried, self._untried = self._untried, []
-            with separability.trying_out(untried):
-                logs = self._run(step, data)
-            return self._merger.end(self._shard, logs)
+            shard, model = self._shard, self._model
+            if isinstance(shard, WholeShard):
+                logs = plain_logs(self._run(step, data))
+                return self._world.broadcast("the end of a step", logs)
+            before = merging.counts_of(model)
+            self._run(step, data)
+            merging.merge(self._world, model, before, shard.rows > 0)
+            return model._results()
 
         return shared
 
     def outputs(self, predict: Callable[[Any], Any], data: Any) -> list[Any]:
         own = self._run(predict, data)
+        if isinstance(self._shard, WholeShard):
+            return [self._world.broadcast("the predictions", own)]
         parts = self._world.gather("the predictions", [own] if self._shard.rows else [])
         return [outputs for part in parts for outputs in part]
 
@@ -109,3 +137,33 @@ class Ranks(Team):
     def _run(self, step: Callable[[Any], Any], data: Any) -> Any:
         with overriding(shard=self._shard, first_row=self._shard.first_row):
             return step(data)
+
+    def _from_first_rank(self, part: Part, division: Division, device: xumo.Device) -> Any:
+        batch = agreeing.of_first_rank(self._world, "a batch", part.batch)
+        part, data = division.of_batch(batch, batch)
+        return part, moved(data, device)
+
+    def _can_divide(self, batches: Batches, device: xumo.Device) -> bool:
+        """Tell whether no code in a step needs to see the rows of the other ranks."""
+        model, predicts = self._model, self._mode == "predict"
+        scoring = "compute_loss", "losses", "compute_metrics", "get_metrics_result"
+        step = "train_step" if self._training else "test_step"
+        if model._overrides(*(["predict_step"] if predicts else [step, *scoring])):
+            return False
+        batch = batches.first()
+        x = moved(unpack_x_y_sample_weight(batch)[0], device)
+        ranks = separability.output_ranks(model, ((x,), {}), row_count(batch), self._training)
+        return bool(ranks) and (predicts or _scores_rows_alone(model._compiled, ranks))
+
+
+def _scores_rows_alone(compiled: Any, ranks: list[int]) -> bool:
+    """Tell whether all losses and metrics are built in, and none works along the batch's axis."""
+    given = tree.flatten([compiled.arguments["metrics"], compiled.arguments["weighted_metrics"]])
+    metrics = [get_metric(each) for each in given if str(each).lower() not in ("accuracy", "acc")]
+    scores = [*tree.flatten(compiled.loss._losses), *metrics]
+    if min(ranks) < 2 or not revision.built_in_throughout(*scores):
+        return False
+    if any(isinstance(getattr(metric, "_fn", metric), Loss) for metric in metrics):
+        return False
+    axes = [getattr(s, "_fn_kwargs", {}).get("axis", getattr(s, "axis", -1)) for s in scores]
+    return {0, *(-rank for rank in ranks)}.isdisjoint(np.hstack([-1, *axes]).tolist())

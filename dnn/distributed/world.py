@@ -18,7 +18,7 @@ import numpy as np
 from dnn import xumo
 from dnn.core import communicator
 from dnn.core.errors import DNNError
-from dnn.distributed import teams
+from dnn.distributed import agreeing, teams
 from dnn.distributed.cards import Cards
 from dnn.xumo import Array
 
@@ -49,6 +49,9 @@ class World:
 
     def team(self, model: Any, batches: Any, mode: str) -> Any:
         return teams.form(self, model, batches, mode)
+
+    def in_own_loop(self, weights: list[Any], tensors: list[Any]) -> list[Any]:
+        return agreeing.in_own_loop(self, weights, tensors)
 
     def gather(self, purpose: str, content: Any = None) -> list[Any]:
         while True:

@@ -93,9 +93,20 @@ def gradients(
     A seed is an output and the gradient with respect to it, or None for ones.
     """
     arguments = seeds, wanted, retained, create_graph, free
+    if context.shard is not None:
+        return _of_all_ranks(_BACKWARD_PASS.run(*arguments), retained or wanted, create_graph)
     if seeds and follows_from_record(seeds[0][0]):
         return skip(_BACKWARD_PASS, _BackwardPass.run, *arguments)
     return _BACKWARD_PASS.run(*arguments)
+
+
+def _of_all_ranks(found: list[Any], asked: Sequence[Tensor] | None, create_graph: bool) -> Any:
+    """Make the gradients of weights those of the global batch, before anybody looks at them."""
+    assert context.shard is not None
+    pairs = found if asked is None else list(zip(asked, found, strict=True))
+    shared = context.shard.gradients({x: dx for x, dx in pairs if x._is_weight}, create_graph)
+    pairs = [(x, shared.get(x, dx)) for x, dx in pairs]
+    return pairs if asked is None else [dx for _, dx in pairs]
 
 
 def follows_from_record(output: Tensor) -> bool:

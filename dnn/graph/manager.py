@@ -9,7 +9,7 @@ from typing import Any
 from dnn.core import tree
 from dnn.core.errors import DNNShapeError, DNNTypeError, DNNValueError, GraphError
 from dnn.graph.backward import pull_back
-from dnn.graph.context import overriding
+from dnn.graph.context import context, overriding
 from dnn.graph.gradients import float_tensors, seed_for
 from dnn.graph.link import Link, edge
 from dnn.graph.node import Gradients
@@ -164,6 +164,8 @@ class GradManager:
             for receiver, position in state.readers.get(edge(x), ()):
                 part = _contribution(state, receiver, position)
                 total = part if total is None else total if part is None else total + part
+            if x._is_weight and context.shard is not None:
+                total = context.shard.gradients({x: total}, self.create_graph)[x]
             for transformer in self._transformers.get(edge(x), ()):
                 total = _checked("A gradient transformer", transformer(state.tensor, x, total), x)
             state.grads[edge(x)] = total

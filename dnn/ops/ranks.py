@@ -15,9 +15,14 @@ _MEAN: Primitive = Primitive(
 )
 
 
+def rows_are_divided() -> bool:
+    """Tell whether other ranks have some of the rows of the running step or call."""
+    return context.shard is not None and context.shard.divided
+
+
 def mean_over_ranks(x: Tensor) -> Any:
     """Turn a mean over this rank's rows into that over the global batch."""
-    return x if context.shard is None else _MEAN(x, shard=context.shard)
+    return _MEAN(x, shard=context.shard) if rows_are_divided() else x
 
 
 def sum_over_ranks(x: Tensor) -> Any:
@@ -27,4 +32,5 @@ def sum_over_ranks(x: Tensor) -> Any:
 
 def scaled_up(x: Tensor) -> Any:
     """Turn a sum over this rank's rows into its term of a loss that sums over the global batch."""
-    return x if context.shard is None else x * context.shard.scale
+    shard = context.shard
+    return x * shard.scale if shard is not None and shard.divided else x

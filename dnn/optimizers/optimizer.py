@@ -7,7 +7,7 @@ from contextvars import ContextVar
 from typing import Any, ClassVar, Self
 
 from dnn import xumo
-from dnn.core import arguments, foreign, hooks, journal, revision
+from dnn.core import arguments, communicator, foreign, hooks, journal, revision
 from dnn.core.config import argument_names
 from dnn.core.errors import DNNTypeError, DNNValueError
 from dnn.core.members import is_dnns
@@ -219,11 +219,8 @@ class Optimizer(StateOwner):
         variables = list(self._built_for if trainable_variables is None else trainable_variables)
         weights, tensors = gradients.pair_up(list(grads), variables, self._reported)
         journal.clock.updates += 1
-        if context.shard is not None:
-            weights, arrays = context.shard.gradients(
-                variables, weights, [g._data for g in tensors]
-            )
-            tensors = list(map(wrap, arrays))
+        if communicator.size > 1 and (world := communicator.local.world) and not journal.is_open():
+            tensors = world.in_own_loop(weights, tensors)
         if not self.built:
             self._build_once(variables)
         elif weights[0] not in self._kept and context.stream is None and not self._added:

@@ -2,14 +2,12 @@
 
 import copy
 from collections.abc import Sequence
-from functools import partial
 from typing import Any
 
 from dnn import metrics
 from dnn.core import names, revision, tree
 from dnn.core.errors import DNNValueError
 from dnn.graph import Tensor
-from dnn.graph.context import context
 from dnn.graph.skipping import skip
 from dnn.graph.transfer import relocate
 from dnn.losses.skipping import skip_metric
@@ -47,17 +45,15 @@ class CompiledMetrics(metrics.Metric):
         if self._entries is None:
             self._entries = self._match(triples)
             revision.advance()
-        shard = context.shard
         for metric, position, weighted in self._entries.values():
             target, output, weights = triples[position]
             flat = type(target) is type(output) is Tensor and target.ndim == 1
             if flat and output.shape == (len(target), 1):  # A user's metric would broadcast these.
                 target = target.reshape(output.shape)
-            update = metric.update_state if shard is None else partial(shard.update, metric)
             if weighted and weights is not None:
-                update(target, output, sample_weight=weights)
+                metric.update_state(target, output, sample_weight=weights)
             else:
-                update(target, output)
+                metric.update_state(target, output)
 
     def _results(self) -> dict[str, Any]:
         results: dict[str, Any] = {}

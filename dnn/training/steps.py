@@ -7,7 +7,7 @@ from typing import Any
 
 from dnn import ops
 from dnn.callbacks.callback import Logs
-from dnn.core import journal, revision
+from dnn.core import communicator, journal, revision, tree
 from dnn.core.errors import DNNTypeError, DNNValueError, NonFiniteError, warn
 from dnn.core.members import members
 from dnn.core.revision import Tracked
@@ -16,6 +16,7 @@ from dnn.graph import Param, Tensor, checks
 from dnn.graph.context import Guard, context
 from dnn.graph.gradients import follows_from_record, gradients
 from dnn.graph.skipping import skip
+from dnn.graph.tensor import as_tensor
 from dnn.metrics import Metric
 from dnn.training.compiled import count_batch
 
@@ -97,6 +98,9 @@ def test(model: Any, data: Any) -> Logs:
 def _step(model: Any, name: str, function: Callable[[Census, Any], Logs], data: Any) -> Logs:
     # `fit` has opened a transaction. A user's call needs its own, since it may catch the errors.
     direct = journal.is_open() and not model._overrides(name)
+    if not (direct or journal.is_open()) and function is _train and communicator.local.world:
+        batch = [as_tensor(x) for x in tree.flatten(data) if x is not None]
+        communicator.local.world.in_own_loop(model.weights, batch)
     with nullcontext() if direct else journal.Transaction():
         if model._compiled is not None:
             model._compiled.loss_tracker.begin_counting()

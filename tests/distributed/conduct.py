@@ -1,7 +1,6 @@
 """What only a job of several processes does. As a program, it runs this and `parity`."""
 
 import os
-import random
 import sys
 import warnings
 
@@ -10,7 +9,8 @@ import numpy as np
 import dnn
 from dnn import layers, ops
 from dnn.distributed import buckets
-from tests.distributed import jobs, parity
+from dnn.graph.context import context
+from tests.distributed import jobs, own_code, parity
 from tests.distributed.parity import Batches, classifier, fitted, table
 
 CASES = {}
@@ -29,7 +29,7 @@ def refusal(function, *args, **kwargs):
 
 
 @case
-def local_normalization(ranks, folder):
+def normalization(ranks, folder):
     model = dnn.Sequential([dnn.Input((4,)), layers.BatchNormalization(momentum=0.0)])
     model.compile("sgd", "mse")
     x = table(7)[0]
@@ -40,13 +40,18 @@ def local_normalization(ranks, folder):
 def rows_and_batches_are_divided(ranks, folder):
     class Counting(layers.Layer):
         def call(self, x, training=None):
-            sizes.extend([len(x)] * bool(training))
+            sizes.extend([len(x)] * bool(training and context.observer is None))
             return x
 
-    sizes, data = [], Batches(4)
+    def own_loss(y_true, y_pred):
+        scored.append(len(y_pred))
+        return ops.sum(y_pred[:, 0])
+
+    sizes, scored = [], []
     fitted(classifier(Counting()), *table(), epochs=1)
-    fitted(classifier(), data, epochs=1, batch_size=None, shuffle=False)
-    return sizes, data.loaded[1:]
+    fitted(classifier(Counting()), Batches(8), epochs=1, batch_size=None, shuffle=False)
+    fitted(classifier(Counting(), loss=own_loss), *table(), epochs=1)
+    return sizes, scored
 
 
 @case
@@ -75,18 +80,22 @@ def models_of_their_own(ranks, folder):
 
 
 @case
-def global_generators(ranks, folder):
-    class Augmenting(Batches):
-        def __getitem__(self, index):
-            draws.append((np.random.random(1 + index)[0], random.random()))
-            return super().__getitem__(index)
-
-        def on_epoch_end(self):
-            orders.append(np.random.permutation(25).tolist())
-
-    draws, orders = [], []
-    fitted(classifier(), Augmenting(4), batch_size=None)
-    return draws[1:], orders
+def own_loops(ranks, folder):
+    rank, (x, y) = dnn.distributed.rank(), table(24)
+    share, model = (x[rank::ranks], y[rank::ranks]), classifier()
+    before = model.get_weights()
+    messages = [refusal(own_code.own_loop, model, *share), refusal(model.train_step, share)]
+    np.testing.assert_equal(model.get_weights(), before)
+    with dnn.distributed.alone():
+        own_code.own_loop(model, *share)
+    own_code.own_loop(model, *share)  # The ranks now have models of their own.
+    if rank == 0:
+        own_code.own_loop(classifier(), x, y)
+    dnn.distributed.barrier()
+    dnn.utils.set_random_seed(0)
+    weight = dnn.Param(np.ones(3, "float32"))
+    dnn.optimizers.SGD(1.0).apply([np.full(3, 0.5 + 1e-6 * rank)], [weight])
+    return messages, weight.numpy()
 
 
 @case
@@ -107,43 +116,10 @@ def refusals(ranks, folder):
 
 
 @case
-def summed_losses_warn(ranks, folder):
-    class Summing(layers.Layer):
-        def call(self, x):
-            self.add_loss(ops.sum(x * x))
-            return x
-
-    def summing(y_true, y_pred):
-        return ops.sum(y_pred[:, 0])
-
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        fitted(classifier(Summing()), *table(), epochs=1)
-        fitted(classifier(loss=summing), *table(), epochs=1)
-    return [str(warning.message) for warning in caught]
-
-
-@case
-def metrics_that_are_no_sums_warn(ranks, folder):
-    class Total(parity.Worst):
-        def update_state(self, y_true, y_pred):
-            self.peak.assign_add(ops.sum(y_true))
-
-    class Measuring(layers.Layer):
-        def __init__(self, metric):
-            super().__init__()
-            self.metric = metric
-
-        def call(self, x):
-            self.metric.update_state(ops.ones_like(x), x)
-            return x
-
-    total = Total()
-    total.name = "total"
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        found = fitted(classifier(Measuring(total), Measuring(parity.Worst())), *table())
-    return [str(warning.message) for warning in caught], found["history"]["total"]
+def data_that_the_user_has_divided(ranks, folder):
+    data = Batches(4)
+    data.data = [np.roll(part, dnn.distributed.rank(), 0) for part in data.data]
+    return refusal(fitted, classifier(), data, batch_size=None)
 
 
 @case
@@ -172,4 +148,6 @@ if __name__ == "__main__":
     if not (child := os.fork()):
         os._exit(len(classifier().predict(table(40)[0])))
     setup["forked"] = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
-    jobs.run_all({"setup": lambda *_: setup} | parity.CASES | CASES, sys.argv[1])
+    jobs.run_all(
+        {"setup": lambda *_: setup} | parity.CASES | own_code.LAYER_CASES | CASES, sys.argv[1]
+    )

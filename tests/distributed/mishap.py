@@ -49,7 +49,7 @@ def train(folder, mishap=None, data=None):
 
 
 def resume_alone(ranks, folder):
-    """Stop a PyDataset after its second step of the second epoch, and go on in one process."""
+    """Stop a PyDataset in its seventh step, and go on in one process."""
     try:
         train(folder, in_step, Batches(3 if ranks == 2 else 2))
     except RuntimeError:

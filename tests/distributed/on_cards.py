@@ -14,7 +14,7 @@ from tests.gpu.standin import machine
 
 NAMES = ["weights_and_synchronized_normalization", "own_step", "py_dataset"]
 NAMES += ["outputs_sums_and_users_metrics", "one_rank_sees_a_bad_label", "evaluate_and_predict"]
-NAMES += ["two_optimizers_and_an_update_by_hand"]
+NAMES += ["two_optimizers_and_an_update_by_hand", "losses_over_the_batch", "masks"]
 TYPES = {7: ctypes.c_float, 8: ctypes.c_double}
 reductions = []
 

@@ -60,7 +60,7 @@ def built_in_step(ranks, folder):
 def weights_and_synchronized_normalization(ranks, folder):
     penalised = layers.Dense(5, kernel_regularizer="l2", activity_regularizer="l1")
     model = classifier(
-        *(layers.BatchNormalization(momentum=0.5, synchronized=True), layers.Dropout(0.2)),
+        *(layers.BatchNormalization(momentum=0.5), layers.Dropout(0.2)),
         penalised,
         optimizer=dnn.optimizers.SGD(0.1, 0.5, global_clipnorm=0.3),
         weighted_metrics=["accuracy"],
@@ -82,7 +82,7 @@ def masks(ranks, folder):
     x = random.integers(1, 9, (25, 5)) * (np.arange(5) < random.integers(1, 6, (25, 1)))
     stack = [
         layers.Embedding(9, 4, mask_zero=True),
-        layers.BatchNormalization(synchronized=True),
+        layers.BatchNormalization(),
         layers.GRU(4, return_sequences=True, dropout=0.2, recurrent_dropout=0.2),
         layers.TimeDistributed(layers.Dropout(0.3)),
         layers.Dense(3, "softmax"),
@@ -90,7 +90,9 @@ def masks(ranks, folder):
     model = dnn.Sequential([dnn.Input((5,), dtype="int32"), *stack])
     own = metrics.MeanMetricWrapper(lambda y, p: ops.max(p, -1), "confidence")
     model.compile("sgd", SPARSE, metrics=["accuracy", own])
-    return fitted(model, x, x % 3)
+    found = fitted(model, x, x % 3)
+    model.compile("sgd", SPARSE, metrics=["accuracy"])
+    return found, fitted(model, x, x % 3)
 
 
 class Worst(metrics.Metric):
@@ -218,9 +220,8 @@ def streams(ranks, folder):
 
 @case
 def py_dataset(ranks, folder):
-    """A step takes a batch from each rank, as one process would take a larger one."""
-    data = Batches(4 * ranks // dnn.distributed.size())
-    model = classifier(layers.BatchNormalization(synchronized=True), layers.Dropout(0.2))
+    data = Batches(4)
+    model = classifier(layers.BatchNormalization(), layers.Dropout(0.2))
     found = fitted(model, data, shuffle=False, batch_size=None, validation_data=Batches(4))
     return found, model.history.params["steps"], model.predict(Batches(4))
 

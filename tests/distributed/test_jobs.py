@@ -10,9 +10,10 @@ import pytest
 import dnn
 from dnn.core import tree
 from dnn.runtime.kernels import threads
-from tests.distributed import jobs, mishap, on_cards, parity
+from tests.distributed import jobs, mishap, on_cards, own_code, parity
 
 pytestmark = pytest.mark.cpu_only
+CASES = parity.CASES | own_code.LAYER_CASES
 
 
 @pytest.fixture(scope="module", params=[2, 3], ids="{}_ranks".format)
@@ -37,9 +38,9 @@ def assert_alike(results, expected):
             np.testing.assert_allclose(found, wanted, rtol=1e-4, atol=5e-6)
 
 
-@pytest.mark.parametrize("name", parity.CASES)
+@pytest.mark.parametrize("name", CASES)
 def test_ranks_give_what_one_process_gives(job, name, tmp_path):
-    assert_alike(job[name], parity.CASES[name](job.ranks, tmp_path))
+    assert_alike(job[name], CASES[name](job.ranks, tmp_path))
 
 
 def test_init_divides_the_host_and_shares_the_random_state(job):
@@ -52,17 +53,14 @@ def test_init_divides_the_host_and_shares_the_random_state(job):
 
 
 def test_each_rank_runs_only_its_part(job):
-    expected = {
-        2: [([4, 4, 4, 1], [0, 2, 4, 6]), ([4, 4, 4, 1], [1, 3, 5, 6])],
-        3: [([3, 3, 3, 1], [0, 3, 6]), ([3, 3, 3, 1], [1, 4, 6]), ([2, 2, 2, 1], [2, 5, 6])],
-    }
-    assert job["rows_and_batches_are_divided"] == expected[job.ranks]
+    for rank, (sizes, scored) in enumerate(job["rows_and_batches_are_divided"]):
+        own = len(np.array_split(range(8), job.ranks)[rank])
+        assert (sizes, scored) == ([own, own, own, 1] * 3, [8, 8, 8, 1])
 
 
-def test_local_statistics_are_averaged_by_share(job):
+def test_normalization_uses_the_statistics_of_the_global_batch(job):
     x = parity.table(7)[0]
-    variance = sum(len(part) * part.var(0) for part in np.array_split(x, job.ranks)) / 7
-    assert_alike([weights[2:] for weights in job["local_normalization"]], [x.mean(0), variance])
+    assert_alike([weights[2:] for weights in job["normalization"]], [x.mean(0), x.var(0)])
 
 
 def test_a_rank_may_predict_and_save_on_its_own(job):
@@ -76,13 +74,10 @@ def test_evaluating_leaves_each_rank_its_own_weights(job):
         np.testing.assert_allclose(predicted, called, atol=1e-6)
 
 
-def test_a_py_dataset_draws_apart_and_reshuffles_alike(job):
-    draws, orders = zip(*job["global_generators"], strict=True)
-    numbers = tree.flatten(draws)
-    assert len(set(numbers)) == len(numbers) >= 2 * 2 * 7
-    random = np.random.RandomState(0)
-    random.random()  # The look at the first batch.
-    assert orders == ([random.permutation(25).tolist() for _ in range(2)],) * job.ranks
+def test_an_own_loop_cannot_part_the_ranks(job):
+    messages, weights = zip(*job["own_loops"], strict=True)
+    assert all("on different batches" in message for message in tree.flatten(messages))
+    assert_alike(weights, np.full(3, 0.5))
 
 
 def test_what_ranks_cannot_share_raises_on_all(job):
@@ -92,17 +87,8 @@ def test_what_ranks_cannot_share_raises_on_all(job):
             assert cause in message
 
 
-def test_a_loss_that_sums_over_the_batch_is_warned_of_once(job):
-    messages, *others = job["summed_losses_warn"]
-    assert ["dnn.distributed.total" in message for message in messages] == [True, True]
-    assert not any(others)
-
-
-def test_a_metric_that_keeps_a_maximum_is_warned_of_once(job):
-    (messages, *others), totals = zip(*job["metrics_that_are_no_sums_warn"], strict=True)
-    assert [message.startswith("Metric 'worst'") for message in messages] == [True]
-    assert not any(others)
-    assert totals == ([25 * 6] * 2,) * job.ranks
+def test_a_py_dataset_that_the_user_has_divided_is_refused(job):
+    assert all("different data" in message for message in job["data_that_the_user_has_divided"])
 
 
 def test_only_the_first_rank_reports(job):
@@ -135,8 +121,8 @@ def test_a_killed_job_resumes_on_another_number_of_ranks(tmp_path):
     results, steps = zip(*rerun["arrays"], strict=True)
     assert steps == (6, 6, 6)
     assert_alike(results, mishap.train(tmp_path / "whole")[0])
-    # Of three epochs of 13 batches, three ranks had backed up one epoch and one step.
-    assert rerun["py_dataset"][0] == 39 - 13 - 3
+    # Of three epochs of 13 batches, three ranks had backed up six steps.
+    assert rerun["py_dataset"][0] == 39 - 6
 
 
 @pytest.mark.parametrize(

@@ -280,6 +280,8 @@ class Layer(WeightOwner, Configurable):
         try:
             if (observer := state["observer"]) is not None:
                 return observer.around(self, self._call_with_masks, args, kwargs, training)
+            if (shard := state["shard"]) is not None and self._stream and not shard.divided:
+                return shard.call(self, self._call_with_masks, args, kwargs, training)
             return self._call_with_masks(args, kwargs, training)
         finally:
             state["caller"], state["training"], state["stream"] = outer

@@ -10,7 +10,6 @@ from dnn.core import arguments
 from dnn.core.dtypes import EPSILON
 from dnn.core.errors import DNNShapeError, NonFiniteError
 from dnn.graph import Param, Shape, Tensor, checks
-from dnn.graph.context import context
 from dnn.layers.base.input_spec import InputSpec, known_size
 from dnn.layers.base.layer import is_training
 from dnn.layers.base.masks import spread
@@ -18,7 +17,7 @@ from dnn.layers.base.same_shape import ShapeKeeper
 from dnn.ops.axes import one_axis
 from dnn.ops.conversion import widened
 from dnn.ops.nn.batch_norm import standardize
-from dnn.ops.ranks import sum_over_ranks
+from dnn.ops.ranks import rows_are_divided, sum_over_ranks
 
 
 class Standardizer(ShapeKeeper):
@@ -97,8 +96,8 @@ class BatchNormalization(Standardizer):
             deviation and d its offset from the running mean, both in running standard deviations.
         renorm_clipping: Limits for them, under the keys "rmin", "rmax" and "dmax".
         renorm_momentum: The momentum of those running statistics.
-        synchronized: Whether the statistics are those of the global batch, rather than of this
-            rank's rows, in a job of several processes.
+        synchronized: Makes no difference. In a job of several processes, the statistics are
+            always those of the global batch.
     """
 
     def __init__(
@@ -182,18 +181,18 @@ class BatchNormalization(Standardizer):
             gamma, shift = (r, d) if gamma is None else (r * gamma, d * gamma)
             beta = shift if beta is None else shift + beta
         self._move_statistics(*constants)
-        own = mask is None and not (self.synchronized and context.shard is not None)
+        own = mask is None and not rows_are_divided()
         return standardize(inputs, mean, variance, self.axis, beta, gamma, self.epsilon, own)
 
     def _moments(self, x: Tensor, mask: Any) -> Any:
         axes = [axis for axis in range(x.ndim) if axis != self.axis % x.ndim]
         if mask is None:
-            return ops.moments(x, axes, synchronized=self.synchronized)
+            return ops.moments(x, axes, synchronized=True)
         if mask.shape != x.shape[: mask.ndim]:
             raise DNNShapeError(
                 f"{self.label} expects a mask of shape {x.shape[:-1]}, but got {mask.shape}."
             )
-        moments = masked_moments(x, axes, spread(mask, x.shape), self.synchronized)
+        moments = masked_moments(x, axes, spread(mask, x.shape), synchronized=True)
         return [ops.reshape(moment, -1) for moment in moments]
 
     def _correction(self, mean: Tensor, variance: Tensor) -> tuple[Any, Any]:

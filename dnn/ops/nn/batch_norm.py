@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from typing import Any
 
-from dnn.graph.context import context
 from dnn.graph.tensor import Tensor, TensorLike
 from dnn.ir.types import ArrayType, same_as_first
 from dnn.ops.axes import Axes, many_axes, one_axis
@@ -11,9 +10,9 @@ from dnn.ops.conversion import to_float, to_tensor, widened
 from dnn.ops.nn.normalization import laid_along
 from dnn.ops.numpy import reductions
 from dnn.ops.numpy.arithmetic import rsqrt, square
-from dnn.ops.numpy.shapes import reshape
+from dnn.ops.numpy.shapes import reshape, stack
 from dnn.ops.primitive import Fused, Primitive, has_kernels, operation
-from dnn.ops.ranks import mean_over_ranks
+from dnn.ops.ranks import mean_over_ranks, rows_are_divided
 from dnn.runtime import kernels
 from dnn.xumo import Array
 
@@ -27,20 +26,26 @@ def moments(
     """Return the mean and the biased variance; if `synchronized`, over the rows of all ranks."""
     x = to_float(x)
     axes = many_axes("ops.moments", axes, x.ndim)
-    synchronized = synchronized and 0 in axes and context.shard is not None
-    if synchronized or not axes or sorted(axes) != list(range(x.ndim - 1)):
-        return _moments(x, axes, keepdims, synchronized)
+    if synchronized and 0 in axes and rows_are_divided():
+        return _pooled(x.dtype, *moments(widened(x), axes, keepdims))
+    if not axes or sorted(axes) != list(range(x.ndim - 1)):
+        return _moments(x, axes, keepdims)
     mean, variance = _MOMENTS(x)
     shape = (1,) * len(axes) + mean.shape
     return (reshape(mean, shape), reshape(variance, shape)) if keepdims else (mean, variance)
 
 
-def _moments(
-    x: Tensor, axes: tuple[int, ...], keepdims: bool = False, synchronized: bool = False
-) -> tuple[Tensor, Tensor]:
-    wide, pooled = widened(x), mean_over_ranks if synchronized else to_tensor
-    mean = pooled(reductions.mean(wide, axes, keepdims=True))
-    variance = pooled(reductions.mean(square(wide - mean), axes, keepdims))
+def _pooled(dtype: Any, mean: Tensor, variance: Tensor) -> tuple[Tensor, Tensor]:
+    """Turn a rank's moments into those of all rows, in one transfer. float64 keeps their digits."""
+    mean, variance = to_tensor(mean, "float64"), to_tensor(variance, "float64")
+    both = mean_over_ranks(stack([mean, variance + square(mean)]))
+    return to_tensor(both[0], dtype), to_tensor(abs(both[1] - square(both[0])), dtype)
+
+
+def _moments(x: Tensor, axes: tuple[int, ...], keepdims: bool = False) -> tuple[Tensor, Tensor]:
+    wide = widened(x)
+    mean = reductions.mean(wide, axes, keepdims=True)
+    variance = reductions.mean(square(wide - mean), axes, keepdims)
     return to_tensor(reshape(mean, variance.shape), x.dtype), to_tensor(variance, x.dtype)
 
 
