@@ -70,10 +70,6 @@ def fingerprint(tensors: Iterable[Tensor]) -> bytes:
     return np.array(sums).tobytes()
 
 
-def are_equal(world: Any, purpose: str, tensors: Iterable[Tensor]) -> bool:
-    return len(set(world.gather(purpose, zlib.crc32(fingerprint(tensors))))) == 1
-
-
 def of_first_rank(world: Any, purpose: str, values: Any) -> Any:
     """Return rank 0's nested Tensors, on the host."""
     sent = None
@@ -85,7 +81,9 @@ def of_first_rank(world: Any, purpose: str, values: Any) -> Any:
 def in_own_loop(world: Any, weights: list[Param], tensors: list[Tensor]) -> list[Tensor]:
     """Keep together the ranks that are about to update equal weights by these gradients or data."""
     purpose = f"an update in a loop of its own ({zlib.crc32(fingerprint(weights)):x})"
-    if not world.all_come(purpose) or are_equal(world, "an update", tensors):
+    if not world.all_come(purpose):
+        return tensors
+    if len(set(world.gather("an update", zlib.crc32(fingerprint(tensors))))) == 1:
         return tensors
     # Other hardware may round in another way, which would add up over the steps.
     if len(set(world.gather("an update", tuple(x.shape for x in tensors)))) == 1:

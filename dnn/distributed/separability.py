@@ -1,7 +1,7 @@
 """Finding out whether a call gives the same results when each rank runs some of its rows.
 
-The call is tried op by op on three rows, and again on the last two of them. Each value of the
-second run must be those rows of the first run's, or equal to it. The one exception is a mean
+The call is tried op by op on five rows, and again on two parts of them. Each value of a
+part's run must be those rows of the first run's, or equal to it. The one exception is a mean
 over the rows, which may go to `add_loss` through linear ops. Any doubt means "no", which costs
 only speed: every rank then runs all the rows.
 """
@@ -28,7 +28,9 @@ Arguments = tuple[tuple[Any, ...], dict[str, Any]]
 
 _SAME, _ROWS, _MEAN, _SUM, _OTHER = "same", "rows", "mean", "sum", "other"
 _LINEAR = {"add", "subtract", "negative", "mean", "sum", "reshape", "alias", "stack"}
-_UNBUILT = "unbuilt"
+_UNTRIED = "untried"
+# Of unequal sizes, so that code which pairs neighbouring rows shows itself.
+_WHOLE, _PARTS = range(5), (range(2), range(2, 5))
 # For each model: what has been found for each way of calling it.
 _verdicts: WeakKeyDictionary[Any, dict[Hashable, Any]] = WeakKeyDictionary()
 
@@ -40,9 +42,9 @@ def output_ranks(model: Any, given: Arguments, rows: int, training: bool | None)
     switches = [_kind(value, rows) for value in own if isinstance(value, int | float | str)]
     key = training, len(layers), *switches, *(_kind(x, rows) for x in tree.flatten(given))
     if key not in known and not all(layer.built for layer in layers):
-        known[key] = _UNBUILT  # A real call must come first, and make the weights.
+        known[key] = _UNTRIED  # A real call must come first, and make the weights.
         return []
-    if known.get(key, _UNBUILT) is _UNBUILT:
+    if known.get(key, _UNTRIED) is _UNTRIED:
         known[key] = _try(model, given, rows, training)
     return list(known[key])
 
@@ -50,7 +52,7 @@ def output_ranks(model: Any, given: Arguments, rows: int, training: bool | None)
 def forget() -> None:
     """Have each model with a user's code tried again, since that may have changed its course."""
     for model in [model for model in _verdicts if not can_skip(model)]:
-        _verdicts[model] = dict.fromkeys(_verdicts[model], _UNBUILT)
+        _verdicts[model] = dict.fromkeys(_verdicts[model], _UNTRIED)
 
 
 def has_rows(x: Any, rows: int) -> bool:
@@ -125,12 +127,13 @@ class _Run(Observer):
 
 def _try(model: Any, given: Arguments, rows: int, training: bool | None) -> list[int]:
     runs: list[_Run] = []
-    for first in (0, 1):
+    for part in (_WHOLE, *_PARTS):
         run = _Run(runs[0] if runs else None)
         runs.append(run)
-        args, kwargs = _sample(given, rows, np.arange(first, 3) % rows)
-        counts = {name: getattr(context, name) for name in ("outermost_calls", "masks_received")}
-        with run.watching(model, shard=run, first_row=first, recording=bool(training), **counts):
+        args, kwargs = _sample(given, rows, np.array(part) % rows)
+        fields = {name: getattr(context, name) for name in ("outermost_calls", "masks_received")}
+        fields["recording"] = bool(training)
+        with run.watching(model, shard=run, first_row=part[0], **fields):
             versions = {weight: weight.version for weight in model.weights}
             with SideEffects(model) as effects, np.errstate(all="ignore"):
                 try:
@@ -143,7 +146,8 @@ def _try(model: Any, given: Arguments, rows: int, training: bool | None) -> list
             run.note("state", [wrap(weight._data) for weight in written], ())
             run.note("outputs", outputs, ())
     ranks = [y.ndim for y in outputs if y is not None]
-    return ranks if _are_alike(*(run.events for run in runs)) else []
+    whole, *others = (run.events for run in runs)
+    return ranks if all(map(_are_alike, [whole] * len(others), others, _PARTS)) else []
 
 
 def _sample(given: Arguments, rows: int, chosen: Any) -> Any:
@@ -158,7 +162,7 @@ def _sample(given: Arguments, rows: int, chosen: Any) -> Any:
     return tree.map_structure(taken, given)
 
 
-def _are_alike(whole: list[_Event], part: list[_Event]) -> bool:
+def _are_alike(whole: list[_Event], part: list[_Event], rows: range) -> bool:
     if [_outline(event) for event in whole] != [_outline(event) for event in part]:
         return False
     # By the `id` of the array: the means and sums over rows, and those that nothing has read.
@@ -166,12 +170,13 @@ def _are_alike(whole: list[_Event], part: list[_Event]) -> bool:
     unread: set[int] = set()
     for (name, inputs, outputs), other in zip(whole, part, strict=True):
         pairs = zip(inputs, other.inputs, strict=True)
-        given = [pooled.get(id(x)) or _relation(x, y) for x, y in pairs]
+        given = [pooled.get(id(x)) or _relation(x, y, rows) for x, y in pairs]
         unread -= set(map(id, inputs))
         if name == "outputs":
             shapes = {y.shape[:1] for y in other.inputs}
-            return set(given) == {_ROWS} and len(shapes) == 1 and (2,) in shapes and not unread
-        result = _result(name, given, [*map(_relation, outputs, other.outputs)])
+            return set(given) == {_ROWS} and shapes == {(len(rows),)} and not unread
+        results = zip(outputs, other.outputs, strict=True)
+        result = _result(name, given, [_relation(x, y, rows) for x, y in results])
         if result == _OTHER:
             return False
         if result in (_MEAN, _SUM):
@@ -209,17 +214,17 @@ def _result(name: str, inputs: list[str], outputs: list[str]) -> str:
     )
 
 
-def _relation(whole: Array, part: Array) -> str:
-    """Tell whether `part` equals `whole`, or is its last two thirds along one axis."""
+def _relation(whole: Array, part: Array, rows: range) -> str:
+    """Tell whether `part` equals `whole`, or is these `rows` of it along one axis."""
     axes = [axis for axis in range(whole.ndim) if whole.shape[axis] != part.shape[axis]]
     if not axes:
         is_key = whole.dtype == np.uint64 and whole.shape == (2,)
         return _SAME if _close(whole, part) else _ROWS if is_key else _OTHER
-    size = whole.shape[axes[0]]
-    if len(axes) > 1 or 2 * size != 3 * part.shape[axes[0]]:
+    each, rest = divmod(whole.shape[axes[0]], len(_WHOLE))
+    if len(axes) > 1 or rest or part.shape[axes[0]] != each * len(rows):
         return _OTHER
-    rows = _on_host(whole).take(range(size // 3, size), axes[0])
-    return _ROWS if _close(rows, part) else _OTHER
+    taken = _on_host(whole).take(range(each * rows.start, each * rows.stop), axes[0])
+    return _ROWS if _close(taken, part) else _OTHER
 
 
 def _close(first: Array, second: Array) -> bool:

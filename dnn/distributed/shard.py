@@ -72,12 +72,9 @@ class WholeShard:
     def gradients(self, grads: Gradients, create_graph: bool) -> Gradients:
         if self._rows is not None:
             return self._rows.gradients(grads, create_graph)
-        # They differ only if the step draws from a generator that the ranks have not seeded alike.
-        own = {weight: grad for weight, grad in grads.items() if grad is not None}
-        if create_graph or agreeing.are_equal(self._world, "the gradients", own.values()):
-            return grads
-        first = agreeing.of_first_rank(self._world, "the gradients", list(own.values()))
-        return grads | {w: _like(grad._data, own[w]) for w, grad in zip(own, first, strict=True)}
+        # Rank 0's count. The others differ if the step draws from a generator without a seed.
+        first = RowShard(self._world, [1] + [0] * (self._world.size - 1))
+        return grads if create_graph else first.gradients(grads, create_graph)
 
     def call(
         self, model: Any, run: Callable[..., Any], args: Any, kwargs: Any, training: Any
@@ -114,7 +111,6 @@ class WholeShard:
 
 
 def _like(array: Array, like: Tensor) -> Tensor:
-    array = xumo.move_beside(array, like._data)
     with xumo.Device.of(array):
         return wrap(array.astype(like.dtype, copy=False))
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from dnn.core import seeds, tree
 from dnn.graph import Tensor
+from dnn.graph.context import context
 from dnn.graph.skipping import can_skip
 from dnn.layers import Layer
 
@@ -37,7 +38,7 @@ class SideEffects:
     """Surrounds a call. It watches a model's metrics and attributes, and every random generator.
 
     Attributes:
-        found: After the block, whether any of them had changed.
+        found: After the block, whether any of them had changed, or a Tensor had been read.
     """
 
     found = False
@@ -50,11 +51,11 @@ class SideEffects:
         layers = [layer for layer in model._family() if layer.built and not layer._is_dnns]
         self._attributes = {layer: _data_of(layer) for layer in layers}
         self._generators = None if can_skip(model) else Generators()
-        self._counts = self._versions()
+        self._counts = self._counters()
         return self
 
     def __exit__(self, *_: object) -> None:
-        self.found = self._counts != self._versions()
+        self.found = self._counts != self._counters()
         if self._generators and self._generators.rewind():
             self.found = True
         for layer, before in self._attributes.items():
@@ -64,9 +65,9 @@ class SideEffects:
                     self.found = True
                     _put_back(vars(layer), name, old, held)
 
-    def _versions(self) -> list[int]:
+    def _counters(self) -> list[int]:
         metrics = self._model._take_census().metrics
-        return [variable.version for metric in metrics for variable in metric.variables]
+        return [context.reads, *(each.version for metric in metrics for each in metric.variables)]
 
 
 def _data_of(layer: Any) -> dict[str, tuple[Any, Any]]:

@@ -75,6 +75,9 @@ class Context(threading.local):
     outermost_calls = 0
     """How many outermost layer calls this thread has begun."""
 
+    reads = 0
+    """How many times a Tensor has handed its values to a user's code in this thread."""
+
     masks_received = 0
     """How many layer calls in this thread have been given a mask."""
 

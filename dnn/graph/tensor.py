@@ -94,6 +94,7 @@ class Tensor(Operand):
 
         A leaf can be given new values by assigning to it.
         """
+        context.reads += 1
         return read_only(self._data)
 
     @data.setter
@@ -228,6 +229,7 @@ class Tensor(Operand):
     def numpy(self) -> NDArray[Any]:
         """Return a copy of the values, as a NumPy array."""
         self._check_conversion()
+        context.reads += 1
         array = self._data
         return array.copy() if type(array) is np.ndarray else xumo.to_cpu(array)
 

@@ -47,6 +47,8 @@ BY_BATCH = {
     "centred_by_zero": lambda _, x: x - 0 * ops.mean(x, 0),
     "numpy_mean": lambda _, x: x - x.detach().numpy().mean(0),
     "branch_on_mean": lambda _, x: x * (2 if float(ops.mean(x.detach())) > 0.1 else 1),
+    "numpy_branch": lambda _, x: x * (2 if x.detach().numpy().max() > 0.99 else 1),
+    "neighbours": lambda _, x: x + ops.repeat(x[::2], 2, 0)[: len(x)],
     "rolled": lambda _, x: x + ops.roll(x, 1, 0),
     "shuffled": lambda _, x: x + dnn.random.shuffle(x),
     "softmax_of_rows": lambda _, x: ops.softmax(x, 0),
