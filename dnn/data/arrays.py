@@ -1,16 +1,18 @@
 """Data with one row per sample: checking it, and taking rows from it."""
 
 import copy
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
 from dnn import xumo
-from dnn.core import tree
+from dnn.core import frames, tree
 from dnn.core.errors import DNNError, DNNShapeError, DNNTypeError, DNNValueError
-from dnn.data.columns import as_column, column_names, take_rows
+from dnn.data.alignment import Alignment
+from dnn.data.columns import as_column, take_rows
 from dnn.graph.tensor import gather_numbers, wrap
+from dnn.layers.base.columns import in_key_order
 
 _PARTS = ("x", "y", "sample_weight")
 
@@ -20,16 +22,33 @@ class Samples:
 
     The arrays keep their types and are not copied; models cast each batch.
 
+    Args:
+        alignment: Puts the columns of frames in a model's order; with `learn`, it notes new ones.
+
     Attributes:
         rows: Which rows of the arrays are in use: a range, or an array of indices.
-        headings: The names of the columns of `x` and of `y`, if they are data frames.
     """
 
-    def __init__(self, x: Any, y: Any = None, sample_weight: Any = None) -> None:
+    def __init__(
+        self,
+        x: Any,
+        y: Any = None,
+        sample_weight: Any = None,
+        alignment: Alignment | None = None,
+        learn: bool = False,
+    ) -> None:
         if x is None:
             raise DNNTypeError("`x` must be an array, or a list or dict of arrays, but got None.")
-        self.hold(*map(_as_columns, _PARTS, (x, y, sample_weight)))
-        self.headings = column_names(x), column_names(y)
+        self.alignment, parts = alignment, [x, y, sample_weight]
+        if not all(part is None or type(part) is np.ndarray for part in parts):
+            parts = [
+                _in_part(name, _gathered, part) for name, part in zip(_PARTS, parts, strict=True)
+            ]
+            if frames.has_frames(parts):
+                frames.require_same_row_order(dict(zip(_PARTS, parts, strict=True)))
+                if alignment:
+                    parts[:2] = alignment.of(parts[0], parts[1], learn)
+        self.hold(*map(_as_columns, _PARTS, parts))
         sizes = [
             (name, len(array))
             for name, part in zip(_PARTS, self.parts, strict=True)
@@ -59,15 +78,6 @@ class Samples:
         return tree.map_structure(
             lambda column: column if column is None else wrap(take_rows(column, rows)), self._packed
         )
-
-    def expect_order_of(self, other: "Samples") -> None:
-        """Raise if these frames have the columns of the other's in another order."""
-        for name, own, theirs in zip("xy", self.headings, other.headings, strict=True):
-            if own != theirs and set(own) == set(theirs):
-                raise DNNValueError(
-                    f"`{name}` has the columns {own}, but the training data has {theirs}. Frames "
-                    "are read by position, so put the columns in the same order."
-                )
 
     def only(self, rows: Any) -> "Samples":
         """Return samples that use other rows of the same arrays."""
@@ -118,13 +128,20 @@ def find_non_finite(data: Any, rows: Any = None) -> str:
     return ""
 
 
+def _gathered(structure: Any) -> Any:
+    """Return plain lists, tuples and dicts of columns. As in Keras, keys are sorted."""
+    plain = tree.map_structure(
+        lambda value: _gathered(dict(value)) if isinstance(value, Mapping) else value,
+        gather_numbers(structure),
+    )
+    return in_key_order(plain)
+
+
 def _as_columns(name: str, structure: Any) -> Any:
     def convert(value: Any) -> Any:
         if type(value) is not np.ndarray:
             if value is None:
                 return None
-            if isinstance(value, Mapping):
-                return _as_columns(name, dict(value))
             if isinstance(value, Iterator) or callable(value):
                 raise DNNTypeError(
                     f"Expected arrays, but got {type(value).__name__}. A source of batches goes "
@@ -132,7 +149,11 @@ def _as_columns(name: str, structure: Any) -> Any:
                 )
         return as_column(value, strings=name == "x")
 
+    return _in_part(name, tree.map_structure, convert, structure)
+
+
+def _in_part(name: str, function: Callable[..., Any], *args: Any) -> Any:
     try:
-        return tree.map_structure(convert, gather_numbers(structure))
+        return function(*args)
     except DNNError as error:
         raise type(error)(f"`{name}`: {error}") from None

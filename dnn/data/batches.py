@@ -30,6 +30,7 @@ class Batches:
         shuffler: Gives each pass a key for its order; None keeps the data in order.
         can_shuffle: Whether the order is up to `shuffler`, rather than to the source.
         reorders: Whether the source changes its order from pass to pass.
+        alignment: Puts the columns of frames in the model's order.
         team: Who runs them, once a loop has decided that.
         repeats: Whether a Dataset gives every pass the same draws, as validation needs.
     """
@@ -37,6 +38,7 @@ class Batches:
     steps: int | None
     shuffler: SeedGenerator | None = None
     can_shuffle, reorders, repeats = True, False, False
+    alignment: Any = None
     team: Any = None
     _division: Division | None = None
     # How many batches the current epoch has taken.
@@ -173,7 +175,7 @@ class ArrayBatches(Batches):
     def __init__(self, samples: Samples, size: int | None, blocks: bool = False) -> None:
         self.samples, self._size, self._blocks = samples, size or 32, blocks
         self.steps = self._length = -(-len(samples.rows) // self._size)
-        self._on_host = not samples.on_gpu
+        self._on_host, self.alignment = not samples.on_gpu, samples.alignment
         # The rows in the order of the current pass, and where among them each batch starts.
         self._order = samples.rows
         self._starts: Any = range(0, len(samples.rows), self._size)

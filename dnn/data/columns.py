@@ -1,21 +1,15 @@
 """From what users hold to arrays. Other libraries' objects are known by their attributes."""
 
-import math
 from collections.abc import Callable
-from numbers import Integral, Number
 from typing import Any
 
 import numpy as np
 
 from dnn import xumo
-from dnn.core import arguments
-from dnn.core.dtypes import FLOATX
-from dnn.core.errors import DNNShapeError, DNNTypeError
+from dnn.core import arguments, frames
+from dnn.core.errors import DNNShapeError
 from dnn.graph.tensor import as_array, as_data
 from dnn.xumo import Array
-
-# `Number` includes the Decimals that come from databases.
-_NUMBERS = (Number, np.bool_)
 
 
 class Stored:
@@ -61,14 +55,15 @@ def as_values(value: Any, strings: bool = True) -> Array:
     """Return all of an array, a frame, a sparse matrix or any library's tensor as an array."""
     if type(value) is not np.ndarray:
         if hasattr(value, "to_numpy"):
-            value = _from_frame(value)
+            value = frames.values(value)
         elif hasattr(value, "toarray"):
             value = value.toarray()
         elif hasattr(value, "detach") and hasattr(value, "cpu"):
             value = value.detach().cpu().numpy()
     if isinstance(value, np.ndarray):
-        if value.dtype.kind == "O" and not _is_text(value):
-            value = _from_objects(value)
+        if value.dtype.kind == "O":
+            frames.reject_masked(value)
+            value = frames.from_objects(value)
         elif not value.dtype.isnative:
             value = value.astype(value.dtype.newbyteorder("="))
     return as_data(value) if strings else as_array(value)
@@ -99,48 +94,9 @@ def _reader(value: Any) -> Callable[[Any], Any] | None:
 
     def read(rows: Any) -> Any:
         if type(rows) is slice:
-            return np.asarray(value[rows])
+            return np.asanyarray(value[rows])  # It may be masked.
         # HDF5 wants each row once, and in order.
         distinct, places = np.unique(rows, return_inverse=True)
-        return np.asarray(value[distinct])[places]
+        return np.asanyarray(value[distinct])[places]
 
     return read
-
-
-def column_names(value: Any) -> list[Any]:
-    """Return those of a data frame; anything else has none."""
-    return list(value.columns) if hasattr(type(value), "columns") else []
-
-
-def _from_frame(frame: Any) -> Any:
-    names = column_names(frame)
-    # Beside numbers, polars would turn a date into a count of days without a word.
-    for name, kind in zip(names, frame.dtypes, strict=True) if names else ():
-        if getattr(kind, "kind", "") in ("m", "M") or getattr(kind, "is_temporal", bool)():
-            raise DNNTypeError(f"Column {name!r} holds {kind} values. Encode or drop that column.")
-    table = np.asarray(frame)
-    if table.dtype.kind == "O" and not _is_text(table):
-        return _from_objects(table, names)
-    return table
-
-
-def _is_text(table: Any) -> bool:
-    """Tell whether a column, or each column of a table, has a string in it."""
-    columns = table.T if table.ndim == 2 else [table.flat]
-    return all(any(isinstance(value, (str, bytes)) for value in column) for column in columns)
-
-
-def _from_objects(table: Any, names: list[Any] | None = None) -> Array:
-    """A frame with boolean and numeric columns, or a column of lists, is an array of objects."""
-    kinds = set(map(type, table.flat))
-    if table.ndim == 1 and all(issubclass(kind, (list, np.ndarray)) for kind in kinds):
-        return as_data(table.tolist())
-    if all(issubclass(kind, _NUMBERS) for kind in kinds):
-        whole = all(issubclass(kind, (Integral, np.bool_)) for kind in kinds)
-        return table.astype("int64" if whole else FLOATX)
-    place, value = next(each for each in enumerate(table.flat) if not isinstance(each[1], _NUMBERS))
-    row, column = divmod(place, math.prod(table.shape[1:]))
-    raise DNNTypeError(
-        f"Column {names[column] if names else column!r} holds {value!r} in row {row}, which is "
-        "not a number. Encode, fill in or drop that column."
-    )

@@ -15,17 +15,20 @@ from typing import Any
 
 import numpy as np
 
-from dnn.core import arguments, tree
-from dnn.core.errors import DNNTypeError, warn
-from dnn.core.seeds import SeedGenerator, key_for, new_seed
-from dnn.data import elements
-from dnn.data.background import AUTOTUNE, Draws, Items, mapped, prefetched, worker_count
+from dnn.core import arguments, frames, tree
+from dnn.core.errors import DNNTypeError
+from dnn.data import background, combining, elements
+from dnn.data.background import AUTOTUNE, Draws, Items, worker_count
 from dnn.data.columns import as_count, take_rows
 from dnn.data.elements import as_element, call_on, copied
+from dnn.data.orders import Order, Part, inner_turn
 from dnn.graph.tensor import Tensor, wrap
 
 INFINITE_CARDINALITY = -1
 UNKNOWN_CARDINALITY = -2
+
+# After so many stages, each of which calls the one before, a chain goes on in a new thread.
+_MOST_NESTED = 64
 
 Read = Callable[[Any], Any]
 
@@ -50,6 +53,11 @@ class Dataset:
     _repeatable, _reshuffles = True, False
     _batch_size: int | None = None
     _unbatched: "Dataset | None" = None
+    # The order of a `shuffle` that changes it for each pass.
+    _order: Order | None = None
+    _concatenation: combining.Concatenation | None = None
+    # The index of the frames, while the elements are still their rows in order.
+    _rows: frames.Rows | None = None
 
     def __init__(self, *sources: "Dataset") -> None:
         if not all(isinstance(source, Dataset) for source in sources):
@@ -58,6 +66,12 @@ class Dataset:
                 "Make one of arrays with `Dataset.from_tensor_slices`."
             )
         self._turns: Iterator[int] = sources[0]._turns if sources else itertools.count()
+        # Returns the columns of the frames that the elements came from, as far as they are known.
+        self._headings: Callable[[], frames.Headings] = sources[0]._headings if sources else dict
+        # Returns for a position each source, the position in that, and whether it is exact.
+        self._upstream: Any = lambda position: [(source, position, True) for source in sources]
+        self._nesting: int = max((s._nesting + (not s._concatenation) for s in sources), default=0)
+        self._orders: dict[Any, Order] = {}
         if sources:
             self.class_names, self._batch_size = sources[0].class_names, sources[0]._batch_size
             self._workers = max(source._workers for source in sources)
@@ -68,7 +82,10 @@ class Dataset:
     @staticmethod
     def from_tensor_slices(tensors: Any) -> "Dataset":
         """Return the rows of an array, or of a tuple or dict of arrays."""
-        columns = elements.as_columns(tensors)
+        tables = elements.without_lists(tensors)
+        frames.require_same_row_order({"tensors": tables})
+        columns, result = elements.as_columns(tensors), Dataset()
+        result._headings, result._rows = frames.headings_of(tables).copy, frames.rows_of(tables)
 
         def read(rows: Any) -> Any:
             if isinstance(rows, np.ndarray):
@@ -76,17 +93,20 @@ class Dataset:
             return elements.row_of(read(np.array([rows])), 0)  # A copy, unlike a slice.
 
         count = elements.row_count("from_tensor_slices", columns)
-        return Dataset()._indexed(count, lambda _: read, reads_batches=True)
+        return result._indexed(count, lambda _: read, reads_batches=True)
 
     @staticmethod
     def from_function(
         length: int, function: Callable[[int], Any], num_parallel_calls: int | None = None
     ) -> "Dataset":
         """Return `function(0)` to `function(length - 1)`, each called when it is needed."""
-        result = Dataset()
+        result, headings = Dataset(), frames.Headings()
         result._workers = worker_count("from_function", num_parallel_calls)
+        result._headings = headings.copy
         length = arguments.integer("from_function", "length", length, 0)
-        return result._indexed(length, lambda _: lambda index: as_element(function(int(index))))
+        return result._indexed(
+            length, lambda _: lambda i: elements.loaded(function(int(i)), headings)
+        )
 
     @staticmethod
     def from_generator(generator: Callable[..., Any], *, args: Any = None) -> "Dataset":
@@ -97,10 +117,10 @@ class Dataset:
 
         def stream(turn: int, start: int) -> Items:
             for item in itertools.islice(generator(*(args or ())), start, None):
-                yield as_element(item)
+                yield elements.loaded(item, headings)
 
-        result = Dataset()._streamed(None, stream)
-        result._repeatable = False
+        result, headings = Dataset()._streamed(None, stream), frames.Headings()
+        result._repeatable, result._headings = False, headings.copy
         return result
 
     @staticmethod
@@ -118,25 +138,7 @@ class Dataset:
         """Return the elements of several datasets side by side, until the shortest ends."""
         layout = datasets[0] if len(datasets) == 1 else datasets
         layout = tuple(layout) if isinstance(layout, list) else layout
-        result = Dataset(*(sources := tree.flatten(layout)))
-        lengths = [source._length for source in sources]
-        length = None if None in lengths else min(lengths)
-
-        def reader(turn: int) -> Read:
-            reads = [source._reader(turn) for source in sources]
-            return lambda index: tree.pack_as(layout, [read(index) for read in reads])
-
-        def stream(turn: int, start: int) -> Items:
-            opened = [source._open(turn, start) for source in sources]
-            try:
-                yield from (tree.pack_as(layout, row) for row in zip(*opened, strict=False))
-            finally:
-                for each in opened:
-                    each.close()
-
-        if all(source._reader for source in sources):
-            return result._indexed(length, reader, all(s._reads_batches for s in sources))
-        return result._streamed(length, stream)
+        return combining.zipped(Dataset(*tree.flatten(layout)), layout)
 
     def map(
         self, map_func: Any, num_parallel_calls: int | None = None, deterministic: Any = None
@@ -151,15 +153,15 @@ class Dataset:
                 return as_element(call_on(map_func, numbered[1]))
 
         def stream(turn: int, start: int) -> Items:
-            with closing(self._open(turn, start)) as source:
-                yield from mapped(
-                    functools.partial(apply, turn), enumerate(source, start), workers, 0
-                )
+            function = functools.partial(apply, turn)
+            yield from background.mapped_stream(function, self._open(turn, start), start, workers)
 
-        if not self._reader:
-            return Dataset(self)._streamed(self._length, stream)
-        result = self._through(self._length, lambda read, turn: lambda i: apply(turn, (i, read(i))))
-        result._workers = max(self._workers, workers)
+        if self._reader:
+            result = self._through(self._length, lambda read, t: lambda i: apply(t, (i, read(i))))
+            result._workers = max(self._workers, workers)
+        else:
+            result = Dataset(self)._streamed(self._length, stream)
+        result._headings, result._rows = dict, self._rows
         return result
 
     def filter(self, predicate: Any) -> "Dataset":
@@ -174,21 +176,21 @@ class Dataset:
         size = as_count("shuffle", "buffer_size", buffer_size, 1)
         seed = None if seed is None else arguments.integer("shuffle", "seed", seed)
         anew = arguments.flag("shuffle", "reshuffle_each_iteration", reshuffle_each_iteration)
-        # An order that is drawn once may define a split, so forked workers keep it.
-        base = SeedGenerator(new_seed() if seed is None and not anew else seed)
+        order = Order(seed, anew)
+        if seed is not None:  # Two such shuffles give the same passes, so they are split alike.
+            order = self._orders.setdefault((seed, size, anew), order)
 
         def reorder(read: Read, turn: int) -> Read:
-            order = np.random.default_rng(key_for(base.seed, turn * anew)).permutation(self._length)
-            return lambda index: read(order[index])
+            permutation = order.permutation(self._length, turn)
+            return lambda index: read(permutation[index])
 
         if self._reader and size > 1:
             result = self._through(self._length, reorder, self._reads_batches)
         else:
-            result = self._piped(
-                self._length,
-                lambda items, turn: elements.shuffled(items, size, key_for(base.seed, turn * anew)),
-            )
-        result._reshuffles |= anew and size > 1
+            result = self._piped(self._length, lambda items, t: order.buffered(items, size, t))
+        result._upstream = lambda position: [(self, position, False)]
+        if anew and size > 1:
+            result._reshuffles, result._order = True, order
         return result
 
     def batch(
@@ -213,7 +215,8 @@ class Dataset:
         else:
             result = Dataset(self)._streamed(length, stream)
         result._workers = max(self._workers, worker_count("batch", num_parallel_calls))
-        result._batch_size, result._unbatched = size, self
+        result._batch_size, result._unbatched, result._rows = size, self, self._rows
+        result._upstream = lambda position: [(self, position * size, True)]
         return result
 
     def unbatch(self) -> "Dataset":
@@ -233,7 +236,7 @@ class Dataset:
             number, start = divmod(start, self._length) if known else (0, start)
             while number < times:
                 place = 0
-                with closing(self._open(key_for(turn, number), start * known)) as source:
+                with closing(self._open(inner_turn(turn, number), start * known)) as source:
                     for place, element in enumerate(source, 1):
                         if known or place > start:
                             yield element
@@ -241,44 +244,36 @@ class Dataset:
                     return
                 number, start = number + 1, 0 if known else max(start - place, 0)
 
+        result = Dataset(self)
+        if times != 1:  # Its elements recur, so no cut could keep them apart.
+            result._upstream = lambda _: []
         if self._length is None:
-            return Dataset(self)._streamed(None if given > 0 else times, stream)
-        return Dataset(self)._streamed(
-            self._length * times if self._length and times else 0, stream
-        )
+            return result._streamed(None if given > 0 else times, stream)
+        return result._streamed(self._length * times if self._length and times else 0, stream)
 
     def take(self, count: int) -> "Dataset":
-        """Keep the first `count` elements; -1 keeps all."""
+        """Keep the first `count` elements; -1 keeps all.
+
+        Of a dataset that reshuffles, these are others in each pass, unless `skip` splits it there.
+        """
         count = as_count("take", "count", count, -1)
         return self._sliced(0, math.inf if count < 0 else count)
 
     def skip(self, count: int) -> "Dataset":
-        """Leave out the first `count` elements; -1 leaves out all."""
+        """Leave out the elements of `take(count)`, the same in each pass; -1 leaves out all."""
         count = as_count("skip", "count", count, -1)
-        if self._reshuffles and count > 0:
-            warn(
-                "This dataset is shuffled anew for each pass, so `take` and `skip` do not split "
-                "it: both parts will see all of its elements. Use `utils.split_dataset`, or "
-                "shuffle with `reshuffle_each_iteration=False`."
-            )
         return Dataset.range(0) if count < 0 else self._sliced(count, math.inf)
 
     def concatenate(self, dataset: "Dataset") -> "Dataset":
         """Follow these elements with those of `dataset`."""
-        result, cut = Dataset(self, dataset), self._length
-        length = None if cut is None or dataset._length is None else cut + dataset._length
-
-        def reader(turn: int) -> Read:
-            head, tail = self._reader(turn), dataset._reader(key_for(turn, 1))  # type: ignore[misc]
-            return lambda index: head(index) if index < cut else tail(index - cut)
-
-        def chain(items: Iterator[Any], turn: int) -> Items:
-            yield from items
-            yield from dataset._open(key_for(turn, 1))
-
+        result = Dataset(self, dataset)
+        result._concatenation = both = combining.Concatenation(self, dataset)
+        result._upstream, result._headings = both.upstream, both.headings.copy
+        known = self._length is not None and dataset._length is not None
+        length = self._length + dataset._length if known else None
         if self._reader and dataset._reader:
-            return result._indexed(length, reader)
-        return result._streamed(length, self._piped(length, chain)._stream)
+            return result._indexed(length, both.reader)
+        return result._streamed(length, both.stream)
 
     def cache(self, filename: str = "") -> "Dataset":
         """Keep the elements in memory once they are made. Their order is then fixed."""
@@ -311,12 +306,12 @@ class Dataset:
         depth = 2 if size == AUTOTUNE else size
 
         def stream(turn: int, start: int) -> Items:
-            with closing(self._open(turn, start)) as source:
-                yield from prefetched(source, depth) if depth else source
+            source = self._open(turn, start)
+            yield from background.prefetched(source, depth) if depth else source
 
         if not self._reader:
             return Dataset(self)._streamed(self._length, stream)
-        result = self._sliced(0, math.inf)
+        result = self._through(self._length, lambda read, _: read, self._reads_batches)
         result._workers, result._depth = max(self._workers, min(depth, 1)), depth
         return result
 
@@ -352,15 +347,32 @@ class Dataset:
         if not self._reader:
             return self._stream(turn, start)
         indices = builtins.range(start, self._length)
-        return mapped(self._reader(turn), indices, self._workers, self._depth)
+        return background.mapped(self._reader(turn), indices, self._workers, self._depth)
+
+    def _with_column_names(self) -> Items:
+        """Yield the elements of one pass as arrays, or as tables where they came from frames."""
+        with closing(self._open(next(self._turns))) as source:
+            for element in source:
+                yield elements.labelled(element, self._headings())
 
     def _indexed(self, length: Any, reader: Any, reads_batches: bool = False) -> "Dataset":
         self._length, self._reader, self._reads_batches = length, reader, reads_batches
+        if self._begins_new_stack():
+            apart = background.on_new_stack
+            self._reader = lambda turn: functools.partial(apart, apart(reader, turn))
         return self
 
     def _streamed(self, length: Any, stream: Callable[[int, int], Items]) -> "Dataset":
         self._length, self._stream = length, stream
+        if self._begins_new_stack():
+            self._stream = lambda turn, start: background.prefetched(stream(turn, start), 0)
         return self
+
+    def _begins_new_stack(self) -> bool:
+        if self._nesting < _MOST_NESTED or self._concatenation:
+            return False
+        self._nesting = 0
+        return True
 
     def _through(self, length: Any, change: Any, reads_batches: bool = False) -> "Dataset":
         """Return a dataset with random access that reads through `change(read, turn)`."""
@@ -374,18 +386,15 @@ class Dataset:
             with closing(self._open(turn)) as source, closing(change(source, turn)) as changed:  # type: ignore[type-var]
                 yield from itertools.islice(changed, start, None)
 
-        return Dataset(self)._streamed(length, stream)
+        result = Dataset(self)._streamed(length, stream)
+        result._upstream = lambda position: [(self, position, False)]
+        return result
 
     def _sliced(self, first: int, stop: Any) -> "Dataset":
         length = None if self._length is None else max(min(self._length, stop) - first, 0)
-
-        def stream(turn: int, start: int) -> Items:
-            count = None if stop == math.inf else max(stop - first - start, 0)
-            with closing(self._open(turn, first + start)) as source:
-                yield from itertools.islice(source, count)
-
+        part = Part(self, first, stop)
+        result = Dataset(self)
+        result._upstream = lambda position: [(self, first + position, True)]
         if self._reader:
-            return self._through(
-                length, lambda read, _: lambda i: read(first + i), self._reads_batches
-            )
-        return Dataset(self)._streamed(length, stream)
+            return result._indexed(length, part.reader, self._reads_batches)
+        return result._streamed(length, part.stream)

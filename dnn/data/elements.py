@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from dnn import xumo
-from dnn.core import tree
+from dnn.core import frames, tree
 from dnn.core.errors import DNNShapeError, DNNValueError
 from dnn.data.background import Items
 from dnn.data.columns import as_column, as_values
@@ -33,6 +33,38 @@ def as_element(value: Any) -> Any:
     return converted(value, lambda array: xumo.to_cpu(array).copy())
 
 
+def labelled(element: Any, headings: frames.Headings) -> Any:
+    """Return an element in which the arrays that came from frames have their names again."""
+    if not headings:
+        return element
+    return frames.map_with_paths(
+        lambda path, x: frames.Table(x, headings[path]) if path in headings else x, element
+    )
+
+
+def aligned(value: Any, headings: frames.Headings) -> Any:
+    """Align the frames in `value` with `headings`, to which those that are new are added."""
+
+    def align(path: frames.Path, leaf: Any) -> Any:
+        if not (names := frames.column_names(leaf)):
+            return leaf
+        return frames.aligned(leaf, headings.setdefault(path, names), "this dataset began with")
+
+    return frames.map_with_paths(align, value)
+
+
+def loaded(value: Any, headings: frames.Headings) -> Any:
+    """`as_element` for what a source gives, whose frames must all end up in one order."""
+    parts = value if type(value) is tuple else (value,)
+    if any(isinstance(part, tree.CONTAINERS) or hasattr(part, "to_numpy") for part in parts):
+        gathered = tuple(map(gather_numbers, parts))
+        value = gathered if parts is value else gathered[0]
+        if frames.has_frames(value):
+            frames.require_same_row_order({"element": value})
+            value = aligned(value, headings)
+    return as_element(value)
+
+
 def copied(element: Any) -> Any:
     """Return an element that later stages may write to without changing what is kept."""
     return tree.map_structure(lambda array: array if array is None else array.copy(), element)
@@ -51,6 +83,15 @@ def as_columns(value: Any) -> Any:
         )
     column = as_column(value)
     return xumo.to_cpu(column) if xumo.is_array(column) else column
+
+
+def without_lists(value: Any) -> Any:
+    """Return what `as_columns` takes with None for each list, which holds rows and no frames."""
+    if isinstance(value, Mapping):
+        return {key: without_lists(item) for key, item in value.items()}
+    if isinstance(value, tuple):
+        return tuple(map(without_lists, value))
+    return None if isinstance(value, list) else value
 
 
 def as_tensors(element: Any) -> Any:

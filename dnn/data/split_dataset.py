@@ -70,7 +70,7 @@ def _samples_of(source: Any) -> Dataset:
     else:
         held = list(single._open(0))
         samples = Dataset.from_function(len(held), held.__getitem__)
-    samples._workers = single._workers
+    samples._workers, samples._headings = single._workers, single._headings
     return samples
 
 

@@ -4,28 +4,25 @@ import functools
 import inspect
 import itertools
 import math
-import os
-import random
-import signal
-import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import closing
 from typing import Any
 
 import numpy as np
 
 from dnn import xumo
-from dnn.core import tree
+from dnn.core import frames, tree
 from dnn.core.errors import DNNError, DNNShapeError, DNNTypeError, DNNValueError, warn
-from dnn.core.seeds import key_for, new_seed
+from dnn.core.seeds import new_seed
 from dnn.data import background
 from dnn.data.arrays import Samples, find_non_finite, unpack_x_y_sample_weight
 from dnn.data.batches import Batches, Drawn
 from dnn.data.class_weights import ClassWeights
 from dnn.data.dataset import Dataset
-from dnn.data.elements import converted
+from dnn.data.elements import converted, labelled
 from dnn.data.py_dataset import PyDataset
-from dnn.graph.tensor import wrap
+from dnn.graph.tensor import gather_numbers, wrap
+from dnn.layers.base.columns import in_key_order
 
 
 def open_stream(source: Any) -> "Stream":
@@ -53,13 +50,18 @@ class Stream(Batches):
 
     Attributes:
         free_form: Whether a user's own step reads the batches, which may then hold anything.
+        learns: Whether these are training batches, whose columns the model is to remember.
     """
 
-    free_form = False
+    free_form = learns = False
     _weights: ClassWeights | None = None
 
     def first(self) -> Any:
         return self._convert(self._peeked, 0)
+
+    def learn_columns(self) -> None:
+        """Note the columns of the first batch, so that other data can be aligned with them."""
+        self._aligned(self._peeked)
 
     def blame(self, origin: Any) -> str:
         return origin if isinstance(origin, str) else find_non_finite(origin)
@@ -107,11 +109,24 @@ class Stream(Batches):
     def _empty(self) -> DNNError:
         return DNNValueError("The data must have at least one batch, but it is empty.")
 
+    def _aligned(self, item: Any) -> Any:
+        """Align the frames in a batch of any form. Its first parts count as `x` and `y`."""
+        several = isinstance(item, (list, tuple))
+        parts = [*item] if several else [item]
+        if not any(isinstance(x, tree.CONTAINERS) or frames.has_frames(x) for x in parts):
+            return item
+        parts = [gather_numbers(part) for part in parts]
+        if not frames.has_frames(parts):
+            return item
+        frames.require_same_row_order({"batch": parts})
+        parts[:2] = self.alignment.of(*[*parts, None][:2], self.learns)[: len(parts)]
+        return tuple(parts) if several else parts[0]
+
     def _convert(self, item: Any, number: int) -> Any:
         try:
             if self.free_form and not self._weights:
-                return converted(item, wrap)
-            samples = Samples(*unpack_x_y_sample_weight(item))
+                return in_key_order(converted(self._aligned(item), wrap))
+            samples = Samples(*unpack_x_y_sample_weight(item), self.alignment, self.learns)
         except DNNError as error:
             single = isinstance(error, DNNShapeError) and "ragged" not in str(error)
             hint = " Each item must be a whole batch: for a Dataset, call `batch`." * single
@@ -218,15 +233,17 @@ class DatasetBatches(Stream):
 
     def _peek(self) -> list[Any]:
         with closing(self.dataset._open(0)) as items:
-            return list(itertools.islice(items, 1))
+            return list(map(self._labelled, itertools.islice(items, 1)))
 
     def _load(self, start: int, stop: Any) -> background.Items:
         if self._current is None:
             self._current = self.dataset._open(self._key or 0, start)
         # Reading on to the end of a pass lets its caches fill and its workers go.
-        yield from itertools.islice(
-            self._current, None if stop in (math.inf, self._length) else stop - start
-        )
+        count = None if stop in (math.inf, self._length) else stop - start
+        yield from map(self._labelled, itertools.islice(self._current, count))
+
+    def _labelled(self, element: Any) -> Any:
+        return labelled(element, self.dataset._headings())
 
 
 class NumberedBatches(Stream):
@@ -290,12 +307,11 @@ class NumberedBatches(Stream):
         source, turn = self._source, (self._key or 0) + self._epochs
         workers, depth = getattr(source, "workers", 0), getattr(source, "max_queue_size", 10)
         if workers and getattr(source, "use_multiprocessing", False):
-            from concurrent.futures import ProcessPoolExecutor
+            from dnn.data import processes
 
-            pool = ProcessPoolExecutor(workers, initializer=_start_worker, initargs=(source,))
             # A worker's draws end with it, so without a key each call would repeat the last one's.
-            fetch = functools.partial(_fetch_in_worker, new_seed() if self._key is None else turn)
-            return background.ahead(fetch, indices, pool, max(depth, workers))
+            turn = new_seed() if self._key is None else turn
+            return processes.load(source, turn, indices, workers, max(depth, workers))
         fetch = functools.partial(_fetch, source, self._draws, turn)
         return background.mapped(fetch, indices, workers if workers > 1 else 0, depth)
 
@@ -303,34 +319,6 @@ class NumberedBatches(Stream):
 def _fetch(source: Any, draws: background.Draws, turn: int, index: int) -> Any:
     with draws.of(turn, index):
         return source[index]
-
-
-# What a worker process loads from.
-_in_worker: Callable[[int, int], Any]
-
-
-def _start_worker(source: Any) -> None:
-    global _in_worker
-    _in_worker = functools.partial(_fetch, source, background.Draws())
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the parent, which ends them.
-    threading.Thread(target=_end_with_parent, daemon=True).start()
-
-
-def _end_with_parent() -> None:
-    """The workers of a process that is killed would otherwise wait for it for ever."""
-    from multiprocessing import parent_process
-
-    if parent := parent_process():
-        parent.join()
-        os._exit(1)
-
-
-def _fetch_in_worker(turn: int, index: int) -> Any:
-    # Forked workers would all repeat the parent's next random numbers, epoch after epoch.
-    seed = key_for(turn, index) % 2**32
-    random.seed(seed)
-    np.random.seed(seed)
-    return _in_worker(turn, index)
 
 
 def _host_fault(data: Any) -> str:

@@ -16,8 +16,15 @@ from dnn.data.columns import take_rows
 _PART = 2**16
 
 
-def split(samples: Samples, share: float, sampling: str, seed: int) -> tuple[Samples, Samples]:
-    """Return the samples to train on, and the `share` of them that is held out."""
+def split(
+    samples: Samples, share: float, sampling: str, seed: int, *, ordered: bool, regression: bool
+) -> tuple[Samples, Samples]:
+    """Return the samples to train on, and the `share` of them that is held out.
+
+    Args:
+        ordered: Whether training depends on the order of the rows.
+        regression: Whether the loss takes whole numbers as quantities, rather than as classes.
+    """
     count = len(samples.rows)
     cut = math.floor(count * (1 - share))
     if not 0 < cut < count:
@@ -26,9 +33,10 @@ def split(samples: Samples, share: float, sampling: str, seed: int) -> tuple[Sam
             "Use more data or another share."
         )
     targets = [y for y in tree.flatten(samples.parts[1]) if y is not None]
+    if sampling == "auto":
+        targets = [y for y in targets if _is_sorted(y, cut, share, ordered, regression)][:1]
+        sampling = "stratified" if targets else "tail"
     if sampling == "tail":
-        for target in targets:
-            _warn_if_sorted(target, cut, share)
         return samples.only(range(cut)), samples.only(range(cut, count))
     order = indices(range(count))
     np.random.default_rng(seed).shuffle(order)
@@ -50,36 +58,44 @@ def _stratified(targets: list[Any], order: Any, wanted: int) -> Any:
     return by_class[(2 * np.arange(wanted) + 1) * len(order) // (2 * wanted)]
 
 
-def _warn_if_sorted(target: Any, cut: int, share: float) -> None:
-    """Warn of classes that one side lacks, unless chance explains it."""
+def _is_sorted(target: Any, cut: int, share: float, ordered: bool, regression: bool) -> bool:
+    """Tell whether the rows are grouped by class, so that a side of the cut would lack classes.
+
+    Raise if training would lack classes, but the order of the rows may be that of time.
+    """
     sides, changes, last = (dict[int, int](), dict[int, int]()), -1, None
     for counts, (start, stop) in zip(sides, ((0, cut), (cut, len(target))), strict=True):
         for part in _labels(target, start, stop):
             # With hardly more rows than values, they are hardly classes.
             if part is None or len(counts) > min(len(target) / 2, _PART):
-                return
+                return False
             changes += int(part[0] != last) + int(np.count_nonzero(np.diff(part)))
             last = part[-1]
             for label, number in zip(*np.unique(part, return_counts=True), strict=True):
                 counts[int(label)] = counts.get(int(label), 0) + int(number)
     classes = len(sides[0].keys() | sides[1].keys())
-    if classes > len(target) / 2:
-        return
-    lacks, unlikely = [], changes < classes
+    quantities = regression and classes > 2 and take_rows(target, slice(0, 1)).size == 1
+    if quantities or classes > len(target) / 2 or sides[0].keys() == sides[1].keys():
+        return False
+    grouped = changes < classes
+    if grouped and not ordered:
+        return True
     for name, own, other, chance in (
         ("training", *sides, share),
         ("validation", *sides[::-1], 1 - share),
     ):
-        if missing := sorted(other.keys() - own.keys()):
-            lacks.append(
-                f"the {name} rows lack the classes {missing[:10]}" + "…" * (len(missing) > 10)
+        missing = sorted(other.keys() - own.keys())
+        # Chance alone may keep a rare class from one side.
+        if missing and (grouped or chance ** max(map(other.__getitem__, missing)) * classes < 1e-3):
+            message = (
+                f"`validation_split` holds out the last rows, so the {name} rows lack the classes "
+                f"{missing[:10]}{'…' * (len(missing) > 10)}. Pass "
+                '`validation_sampling="stratified"`, or "tail" if the rows are in order of time.'
             )
-            unlikely |= chance ** max(other[label] for label in missing) * classes < 1e-3
-    if lacks and unlikely:
-        warn(
-            f"`validation_split` holds out the last rows, which seem to be sorted by label: "
-            f'{", and ".join(lacks)}. Pass `validation_sampling="stratified"`, or shuffle the rows.'
-        )
+            if grouped or name == "training":
+                raise DNNValueError(message)
+            warn(message)
+    return False
 
 
 def _labels(target: Any, start: int, stop: int) -> Any:

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from dnn.core import frames
 from dnn.core.dtypes import STRING, STRING_KINDS
 from dnn.core.errors import DNNShapeError, DNNTypeError
 
@@ -13,10 +14,13 @@ _TEXT = (str, bytes)
 
 def as_strings(value: Any) -> NDArray[Any] | None:
     """Return a string, or an array, column or nested list of them, as an array; else None."""
+    if hasattr(value, "to_numpy"):
+        value = frames.values(value)
+    frames.reject_masked(value)
     if isinstance(value, (*_TEXT, list, tuple)):
         # NumPy's own string types would pad all to the longest, and spell out a missing value.
         array = np.array(value, STRING)
-    elif isinstance(value, np.ndarray) or hasattr(value, "to_numpy"):
+    elif isinstance(value, np.ndarray):
         array = np.asarray(value)
     else:
         return None

@@ -7,9 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dnn import xumo
-from dnn.core import arguments, foreign
+from dnn.core import arguments, foreign, frames
 from dnn.core.dtypes import FLOATX, NUMERIC_KINDS, STRING_KINDS, as_dtype
-from dnn.core.errors import DNNShapeError, DNNTypeError, GraphError
+from dnn.core.errors import DNNShapeError, DNNTypeError, DNNValueError, GraphError
 from dnn.core.sizes import OpenSize
 from dnn.graph.context import context
 from dnn.graph.operand import Operand
@@ -345,6 +345,9 @@ def as_array(value: TensorLike, dtype: Any = None) -> Array:
         raise not_numbers(value, array.dtype)
     if dtype is None or array.dtype == (dtype := as_dtype(dtype)):
         return array
+    rounded = dtype.kind in "iu" and array.dtype.kind == "f"
+    if rounded and type(array) is np.ndarray and np.isnan(array).any():
+        raise not_an_integer(dtype, np.nan)
     with xumo.Device.of(array):
         return array.astype(dtype)
 
@@ -365,6 +368,13 @@ def not_numbers(value: Any, dtype: np.dtype[Any]) -> DNNTypeError:
     )
 
 
+def not_an_integer(dtype: np.dtype[Any], value: float) -> DNNValueError:
+    return DNNValueError(
+        f"Cannot cast {value} to {dtype}, which would make a number of it. Fill in such values "
+        "first, as with `ops.nan_to_num`."
+    )
+
+
 def gather_numbers(structure: Any) -> Any:
     """Return `structure` with each nested list of plain numbers or strings made into one array."""
     if isinstance(structure, dict):
@@ -380,6 +390,8 @@ def gather_numbers(structure: Any) -> Any:
 
 
 def _from_host_values(value: Any, dtype: Any) -> NDArray[Any]:
+    if hasattr(value, "to_numpy"):
+        value = frames.values(value)
     try:
         array = np.asarray(value)
     except ValueError as error:
@@ -387,8 +399,8 @@ def _from_host_values(value: Any, dtype: Any) -> NDArray[Any]:
         raise DNNShapeError(
             f"Expected rows of equal length, but this {type(value).__name__} is ragged: {error}"
         ) from None
-    if isinstance(value, np.ndarray) and np.ma.is_masked(value):
-        raise DNNTypeError("Expected plain numbers, but got a masked array. Use its `filled()`.")
+    if array.ndim or isinstance(value, np.ndarray):
+        frames.reject_masked(value)
     if dtype is None and isinstance(value, (int, float, list, tuple)):
         if array.dtype == np.float64 and not isinstance(value, np.generic):
             return array.astype(FLOATX)

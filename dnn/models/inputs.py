@@ -19,6 +19,8 @@ class DeclaredInputs:
         self.structure = structure
         self.tensors: list[SymbolicTensor] = tree.flatten(structure)
         self.names = list(names)
+        # Those of a dict of inputs, in the order of `tensors`.
+        self.keys = sorted(structure) if isinstance(structure, dict) else self.names
         self._specs = [InputSpec(shape=(None, *x.shape[1:])) for x in self.tensors]
 
     def accept(self, given: Any) -> list[Any]:
@@ -43,7 +45,7 @@ class DeclaredInputs:
         return [self._adjust(position, x) for position, x in enumerate(flat)]
 
     def _by_name(self, given: dict[str, Any]) -> list[Any]:
-        keys = sorted(self.structure) if isinstance(self.structure, dict) else self.names
+        keys = self.keys
         if given.keys() != set(keys):
             extra = [key for key in given if key not in keys]
             raise DNNValueError(

@@ -69,7 +69,7 @@ class Inspectable(Persistent):
         from dnn.inspection.explaining import explain
 
         repeats = arguments.integer("explain", "repeats", repeats, 1)
-        data = options.read(x, y)
+        data = options.read(self, x, y)
         with options.closing(data):
             batch = options.in_order(self, "explain", data, batch_size, None).first()
         if training is None:
@@ -88,7 +88,7 @@ class Inspectable(Persistent):
         from dnn.inspection.profiling import profile
 
         repeats = arguments.integer("profile", "repeats", repeats, 1)
-        data = options.read(x, y)
+        data = options.read(self, x, y)
         with options.closing(data):
             batch = options.in_order(self, "profile", data, batch_size, None).first()
         return profile(self, batch, repeats)
@@ -107,7 +107,7 @@ class Inspectable(Persistent):
         from dnn.inspection.activations import collect
 
         training = arguments.flag("activations", "training", training)
-        data = options.read(x, targets=False)
+        data = options.read(self, x, targets=False)
         with options.closing(data):
             batches = options.in_order(self, "predict", data, batch_size, None)
             return collect(self, batches, names, training)

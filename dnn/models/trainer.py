@@ -8,8 +8,9 @@ import numpy as np
 from dnn.callbacks import History
 from dnn.callbacks.callback import Logs
 from dnn.callbacks.history import RememberedHistory
-from dnn.core import arguments, tree
+from dnn.core import arguments, frames, tree
 from dnn.core.seeds import SeedGenerator
+from dnn.data.alignment import Alignment
 from dnn.data.arrays import Samples
 from dnn.graph.tensor import as_data, gather_numbers
 from dnn.models.movable import Movable
@@ -56,7 +57,7 @@ class Trainer(Movable):
         validation_batch_size: int | None = None,
         validation_freq: int | Sequence[int] = 1,
         *,
-        validation_sampling: str = "tail",
+        validation_sampling: str = "auto",
         validation_seed: int = 0,
     ) -> History:
         """Train from epoch `initial_epoch` up to `epochs`, and return the `History`.
@@ -68,9 +69,11 @@ class Trainer(Movable):
             verbose: 0 is silent, 2 prints a line an epoch, and 1 adds a bar on a live display.
             validation_split: The share of rows to hold out.
             validation_sampling: Which those are: the "tail", or a "random" or "stratified" choice
-                that depends only on `validation_seed` and the data.
+                that depends only on `validation_seed` and the data. "auto" takes the tail, unless
+                the rows are sorted by class: then it is "stratified".
             validation_data: `(x, y)`, `(x, y, sample_weight)` or a source of batches.
             shuffle: "batch" shuffles only the order of the batches, which suits data on a disk.
+                A model with a stateful layer is not shuffled.
             class_weight: A dict from class numbers to weights, for the training loss.
             steps_per_epoch: An epoch of so many batches, which goes on where the last one ended.
             validation_freq: Validate every so many epochs, or after those listed, counted from 1.
@@ -80,7 +83,8 @@ class Trainer(Movable):
         span = range(first, arguments.integer("fit", "epochs", epochs, 0))
         validated, history = options.validated_epochs(validation_freq), History()
         holding = validation_data, validation_split, validation_sampling, validation_seed
-        data, held_out = options.split(options.read(x, y, sample_weight), *holding)
+        data = options.read(self, x, y, sample_weight, learn=True)
+        data, held_out = options.split(self, data, shuffle, *holding)
         with WatchedInterrupt(), options.closing(data, held_out):
             batches = options.for_training(self, data, batch_size, steps_per_epoch, shuffle)
             batches.expect_passes(len(span))
@@ -114,7 +118,7 @@ class Trainer(Movable):
     ) -> Any:
         """Return the loss, or a list of the loss and the metrics; with `return_dict`, by name."""
         self._require_compiled("evaluate")
-        data = options.read(x, y, sample_weight)
+        data = options.read(self, x, y, sample_weight)
         with WatchedInterrupt(), options.closing(data):
             batches = options.in_order(self, "evaluate", data, batch_size, steps)
             with loop.session(self, "evaluate", batches, callbacks, verbose) as hooks:
@@ -135,7 +139,7 @@ class Trainer(Movable):
         short = whole and type(size) is int and len(x) <= size and verbose in ("auto", 0, 1)
         if short and (outputs := loop.predict_bound(self, x)) is not None:
             return outputs
-        data = options.read(x, targets=False)
+        data = options.read(self, x, targets=False)
         with WatchedInterrupt() as interrupt, options.closing(data):
             batches = options.in_order(self, "predict", data, batch_size, steps)
             with loop.session(self, "predict", batches, callbacks, verbose) as hooks:
@@ -143,7 +147,9 @@ class Trainer(Movable):
 
     def predict1(self, x: Any) -> Any:
         """Return the outputs for one sample. Neither it nor they have a batch axis."""
-        batch = tree.map_structure(lambda sample: as_data(sample)[None], gather_numbers(x))
+        if type(x) is not np.ndarray and frames.has_frames(x := gather_numbers(x)):
+            x = Alignment(self).sample(x)
+        batch = tree.map_structure(lambda sample: as_data(sample)[None], x)
         return tree.map_structure(lambda y: y if y is None else y[0], self.predict_on_batch(batch))
 
     def predict_on_batch(self, x: Any) -> Any:
@@ -151,7 +157,9 @@ class Trainer(Movable):
         if type(x) is np.ndarray and (outputs := loop.predict_bound(self, x)) is not None:
             return outputs
         with kernels.one_blas_thread():
-            outputs = loop.predict_batch(self, Samples(x).take(slice(None)))
+            outputs = loop.predict_batch(
+                self, Samples(x, alignment=Alignment(self)).take(slice(None))
+            )
         return tree.map_structure(lambda y: y if y is None else np.array(y), outputs)
 
     def train_on_batch(
@@ -164,16 +172,20 @@ class Trainer(Movable):
     ) -> Any:
         """Take one step, and return this batch's loss and metrics as `evaluate` does."""
         self._require_compiled("train_on_batch")
-        batch = options.whole(Samples(x, y, sample_weight))
-        preparing.ready_to_train(self, batch, class_weight)
-        return self._report(loop.single_batch(self, batch, "train"), return_dict)
+        batch = options.whole(self, x, y, sample_weight, learn=True)
+        try:
+            preparing.ready_to_train(self, batch, class_weight)
+            return self._report(loop.single_batch(self, batch, "train"), return_dict)
+        except Exception:
+            batch.alignment.after_failure()
+            raise
 
     def test_on_batch(
         self, x: Any, y: Any = None, sample_weight: Any = None, return_dict: bool = False
     ) -> Any:
         """Reset the metrics, and return the loss and metrics of this one batch, like `evaluate`."""
         self._require_compiled("test_on_batch")
-        batch = options.whole(Samples(x, y, sample_weight))
+        batch = options.whole(self, x, y, sample_weight)
         return self._report(loop.single_batch(self, batch, "test"), return_dict)
 
     def _report(self, logs: Logs, return_dict: bool) -> Any:

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from dnn.core import arguments
+from dnn.core import arguments, frames
 from dnn.core.errors import DNNValueError
 from dnn.data.columns import as_values
 from dnn.data.dataset import Dataset
@@ -40,6 +40,10 @@ def timeseries_dataset_from_array(
     length = arguments.integer(_OWNER, "sequence_length", sequence_length, 1)
     offsets = np.arange(length) * arguments.integer(_OWNER, "sampling_rate", sampling_rate, 1)
     stride = arguments.integer(_OWNER, "sequence_stride", sequence_stride, 1)
+    frames.require_same_row_order({"data": data, "targets": targets})
+    names = [frames.column_names(data), frames.column_names(targets)]
+    paths: list[frames.Path] = [()] if targets is None else [("0",), ("1",)]
+    headings = {path: each for path, each in zip(paths, names, strict=False) if each}
     data, targets = _rows("data", data), None if targets is None else _rows("targets", targets)
     start = arguments.integer(_OWNER, "start_index", start_index or 0, 0)
     end = len(data) if end_index is None else arguments.integer(_OWNER, "end_index", end_index, 1)
@@ -61,7 +65,9 @@ def timeseries_dataset_from_array(
     dataset = Dataset.from_tensor_slices(starts[::stride])
     if arguments.flag(_OWNER, "shuffle", shuffle):
         dataset = dataset.shuffle(len(dataset), seed)
-    return (dataset if batch_size is None else dataset.batch(batch_size)).map(windows)
+    dataset = (dataset if batch_size is None else dataset.batch(batch_size)).map(windows)
+    dataset._headings = lambda: headings
+    return dataset
 
 
 def _rows(name: str, value: Any) -> Any:

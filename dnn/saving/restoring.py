@@ -13,6 +13,7 @@ from dnn.graph import Param
 from dnn.graph.probing import probe
 from dnn.layers import Layer
 from dnn.layers.base.building import placeholders
+from dnn.layers.base.columns import restore_columns
 from dnn.layers.base.forms import is_built_in
 from dnn.optimizers import Optimizer
 from dnn.saving.checkpoint import changes, structure, tensors
@@ -199,11 +200,20 @@ def _restore_layers(tree: Tree, match: Match, scope: Scope) -> None:
             _restore_settings(layer, record)
         if "state" in record and all(weight in match.weights for weight in layer._own_weights()):
             layer.restore_state(plain(record["state"]))
+        if (columns := _columns_in(record)) and all(w in match.weights for w in layer.weights):
+            restore_columns(layer, columns)
     for weight, number in match.weights.items() if scope != "weights" else ():
         record = tree["weights"][number]
         weight.trainable = record["trainable"]
         multiplier = record["learning_rate_multiplier"]
         weight.learning_rate_multiplier = arguments.number(weight.path, "multiplier", multiplier, 0)
+
+
+def _columns_in(record: Record) -> Record:
+    """dnn 0.1 kept the order of a dict's keys only along with the shapes of the inputs."""
+    shapes = record.get("input_shapes")
+    keys = {"keys": list(shapes)} if isinstance(shapes, dict) else {}
+    return keys | dict(record.get("columns", {}))
 
 
 def _restore_settings(layer: Any, record: Record) -> None:

@@ -1,31 +1,55 @@
 """Checking the arguments that say which batches `fit`, `evaluate` and `predict` run."""
 
 import sys
-from collections.abc import Container, Iterable, Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 
-from dnn.core import arguments, tree
-from dnn.core.errors import DNNError, DNNValueError, warn
+from dnn.core import arguments, frames, tree
+from dnn.core.errors import DNNError, DNNValueError
+from dnn.data.alignment import Alignment
 from dnn.data.arrays import Samples, unpack_x_y_sample_weight
 from dnn.data.batches import ArrayBatches, Batches
 from dnn.data.columns import as_count, is_data
 
-_SAMPLINGS = ("tail", "random", "stratified")
+_SAMPLINGS = ("auto", "tail", "random", "stratified")
+_REGRESSION_LOSSES = ("mse", "mae", "mape", "msle", "mean", "huber", "log", "poisson")
 
 
-def read(x: Any, y: Any = None, sample_weight: Any = None, *, targets: bool = True) -> Any:
+def read(
+    model: Any,
+    x: Any,
+    y: Any = None,
+    sample_weight: Any = None,
+    *,
+    targets: bool = True,
+    learn: bool = False,
+) -> Any:
     """Return the `Samples` in arrays, or the `Stream` of a source of batches.
 
-    Without `targets`, a list of lists is nested inputs rather than batches.
+    Without `targets`, a list of lists is nested inputs rather than batches. Frames are aligned
+    with the model's columns, which it is to `learn` in training.
     """
+    return _read(Alignment(model), x, y, sample_weight, targets=targets, learn=learn)
+
+
+def _read(
+    alignment: Alignment,
+    x: Any,
+    y: Any = None,
+    sample_weight: Any = None,
+    *,
+    targets: bool = True,
+    learn: bool = False,
+) -> Any:
     if type(x) is np.ndarray or not _gives_batches(x, y, (tuple, list) if targets else (tuple,)):
-        return Samples(x, y, sample_weight)
+        return Samples(x, y, sample_weight, alignment, learn)
     from dnn.data.streams import open_stream
 
     stream = open_stream(x)
+    stream.alignment, stream.learns = alignment, learn
     if y is not None or sample_weight is not None:
         raise DNNValueError(
             f"`x` is a {type(x).__name__}, which gives batches, so `y` and `sample_weight` must "
@@ -41,16 +65,18 @@ def _gives_batches(x: Any, y: Any, kinds: tuple[type, ...]) -> bool:
     return not (x is None or isinstance(x, (list, tuple, Mapping)) or is_data(x))
 
 
-def split(data: Any, given: Any, share: float, sampling: str, seed: int) -> tuple[Any, Any]:
+def split(
+    model: Any, data: Any, shuffle: Any, given: Any, share: float, sampling: str, seed: int
+) -> tuple[Any, Any]:
     """Return the data to train on, and that to validate on, if any."""
     share = arguments.number("fit", "validation_split", share or 0, 0, below=1)
     sampling = arguments.choice("fit", "validation_sampling", sampling, _SAMPLINGS)
     seed = arguments.integer("fit", "validation_seed", seed, 0)
-    if not share and sampling != "tail":
+    if not share and sampling not in ("auto", "tail"):
         raise DNNValueError("fit: `validation_sampling` needs a `validation_split`.")
-    if seed and sampling == "tail":
+    if seed and sampling in ("auto", "tail"):
         raise DNNValueError(
-            'fit: `validation_seed` needs a `validation_sampling` other than "tail".'
+            'fit: `validation_seed` needs the `validation_sampling` "random" or "stratified".'
         )
     if given is not None:
         if share:
@@ -59,10 +85,11 @@ def split(data: Any, given: Any, share: float, sampling: str, seed: int) -> tupl
             # Up to three lists are the inputs, targets and weights of a model with several.
             many = type(given) is list and len(given) > 3
             whole = _gives_batches(given, None, (tuple, list) if many else (tuple,))
-            held_out = read(given) if whole else read(*unpack_x_y_sample_weight(given))
-            if isinstance(held_out, Samples) and isinstance(data, Samples):
-                held_out.expect_order_of(data)
-            return data, held_out
+            parts = (given,) if whole else unpack_x_y_sample_weight(given)
+        if not isinstance(data, Samples) and not whole and _has_tables(parts):
+            data.learn_columns()
+        with about_validation():
+            return data, _read(data.alignment, *parts)
     if not share:
         return data, None
     if not isinstance(data, Samples):
@@ -72,7 +99,23 @@ def split(data: Any, given: Any, share: float, sampling: str, seed: int) -> tupl
         )
     from dnn.data import validation_split
 
-    return validation_split.split(data, share, sampling, seed)
+    ordered, regression = not shuffle or is_stateful(model), _is_regression(model.loss)
+    return validation_split.split(
+        data, share, sampling, seed, ordered=ordered, regression=regression
+    )
+
+
+def is_stateful(model: Any) -> bool:
+    return any(getattr(layer, "stateful", False) for layer in model._family())
+
+
+def _is_regression(losses: Any) -> bool:
+    named = (getattr(x, "__name__", getattr(x, "name", x)) for x in tree.flatten(losses))
+    return all(str(name).lower().startswith(_REGRESSION_LOSSES) for name in named)
+
+
+def _has_tables(parts: Any) -> bool:
+    return any(map(frames.column_names, tree.flatten(parts)))
 
 
 @contextmanager
@@ -90,6 +133,9 @@ def closing(*sources: Any) -> Iterator[None]:
     """End the workers of these results of `read`, however the block ends."""
     try:
         yield
+    except Exception:
+        sources[0].alignment.after_failure()
+        raise
     finally:
         for source in sources:
             if isinstance(source, Batches):
@@ -103,8 +149,6 @@ def for_training(model: Any, data: Any, size: Any, steps: Any, shuffle: Any) -> 
     free_form = model._overrides("train_step")
     batches = _batches("fit", "batch_size", data, size, free_form, blocks=shuffle == "batch")
     batches.limit("steps_per_epoch", _count("fit", "steps_per_epoch", steps), cycles=True)
-    if shuffle and batches.can_shuffle:
-        _warn_if_stateful(model._family())
     # A Dataset has an order of its own, but the shuffler counts its passes.
     if shuffle or not batches.can_shuffle:
         batches.shuffler = model._shuffler
@@ -119,9 +163,11 @@ def in_order(model: Any, owner: str, data: Any, size: Any, steps: Any) -> Batche
     batches.limit(f"{prefix}steps", _count(owner, f"{prefix}steps", steps), cycles=False)
     batches.repeats = owner == "fit"
     if owner == "predict" and batches.reorders:
-        warn(
-            "This dataset is shuffled anew for each pass, so the predictions will not be in the "
-            "order of its labels or files. Predict on one that is not shuffled."
+        raise DNNValueError(
+            "This dataset is shuffled anew for each pass, so the predictions would be in the order "
+            "neither of its files nor of the labels from another pass. Make it with "
+            "`shuffle=False`, fix one order with `cache()`, or loop over it and call "
+            "`predict_on_batch`."
         )
     return batches
 
@@ -136,8 +182,11 @@ def for_validation(
     return in_order(model, "fit", data, size, steps)
 
 
-def whole(samples: Samples) -> Batches:
+def whole(
+    model: Any, x: Any, y: Any = None, weights: Any = None, *, learn: bool = False
+) -> ArrayBatches:
     """Return all the samples as one batch."""
+    samples = Samples(x, y, weights, Alignment(model), learn)
     return ArrayBatches(samples, len(samples.rows))
 
 
@@ -161,14 +210,3 @@ def _batches(
 
 def _count(owner: str, name: str, value: Any) -> int | None:
     return None if value is None else as_count(owner, name, value, 1)
-
-
-def _warn_if_stateful(layers: Iterable[Any]) -> None:
-    """Warn that shuffling breaks the sequences whose state a layer carries between batches."""
-    for layer in layers:
-        if getattr(layer, "stateful", False):
-            warn(
-                f"{layer.label} is stateful, so each batch must continue the one before it, but "
-                "`fit` shuffles the rows. Pass `shuffle=False`."
-            )
-            return

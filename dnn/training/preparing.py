@@ -24,6 +24,9 @@ def ready_to_train(model: Any, batches: Batches, class_weight: Any) -> None:
             outputs = model(x, training=False)
         if isinstance(outputs, Tensor):
             shape = outputs.shape
+    batches.alignment.begin_training()
+    if batches.shuffler and batches.can_shuffle and options.is_stateful(model):
+        batches.shuffler = None  # Each batch has to continue the one before it.
     if class_weight is not None:
         batches.weigh(ClassWeights(class_weight, shape))
     if model._compiled.checked_optimizer != id(model.optimizer):

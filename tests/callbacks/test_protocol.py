@@ -7,7 +7,7 @@ import pytest
 
 import dnn
 from dnn import callbacks
-from dnn.callbacks import Callback, CallbackList, LambdaCallback
+from dnn.callbacks import CallbackList, LambdaCallback
 from tests.callbacks.helpers import X, Y, fit, seeded
 from tests.gpu import standin
 
@@ -105,16 +105,3 @@ def test_callbacks_do_not_keep_a_model_alive(tmp_path):
         assert reference() is None
     finally:
         gc.enable()
-
-
-def test_shuffling_for_a_stateful_layer_warns():
-    class Carrier(dnn.Layer):
-        stateful = True
-
-        def call(self, inputs):
-            return inputs
-
-    model = seeded(middle=[dnn.Sequential([Carrier()])])
-    fit(model, Callback(), shuffle=False)
-    with pytest.warns(UserWarning, match="'carrier' is stateful.*shuffle=False"):
-        fit(model)

@@ -96,9 +96,6 @@ def test_columns_of_several_types(library):
             dnn.utils.timeseries_dataset_from_array(
                 library.DataFrame(columns | {"b": odd}), None, 1
             )
-    frame, labels = library.DataFrame(columns), Y[:2]
-    with pytest.raises(ValueError, match=r"validation data: `x` has the columns \['b', 'a'"):
-        stateful().fit(frame, labels, validation_data=(frame[["b", "a", "c", "d"]], labels))
 
 
 @pytest.mark.parametrize("sampling", ["tail", "random"])
@@ -120,10 +117,11 @@ SORTED = np.repeat([0, 1, 2], [50, 30, 20])
 
 
 @pytest.mark.parametrize("labels", [SORTED, SORTED[:, None] * 1.0, np.eye(3)[SORTED]])
-def test_a_tail_of_sorted_rows_warns_and_a_stratified_split_is_even(labels):
-    message = r"training rows lack the classes \[2\].*validation rows lack the classes \[0\]"
-    with pytest.warns(dnn.DNNWarning, match=message):
-        assert split(labels, validation_split=0.4)[1] == list(range(60, 100))
+def test_rows_that_are_sorted_by_class_are_held_out_in_proportion(labels):
+    assert split(labels, validation_split=0.4, validation_sampling="tail")[1] == [*range(60, 100)]
+    assert np.bincount(SORTED[split(labels, validation_split=0.4)[1]]).tolist() == [20, 12, 8]
+    with pytest.raises(dnn.DNNError, match=r"training rows lack the classes \[2\]"):
+        split(labels, validation_split=0.4, shuffle=False)
     kept, held = split(labels, validation_split=0.4, validation_sampling="stratified")
     assert sorted(kept + held) == list(range(100))
     assert np.bincount(SORTED[held]).tolist() == [20, 12, 8]
@@ -134,6 +132,18 @@ def test_a_tail_of_sorted_rows_warns_and_a_stratified_split_is_even(labels):
 )
 def test_quantities_and_rare_classes_do_not_warn(labels):
     split(labels, validation_split=0.2)
+
+
+def test_rows_that_may_be_in_order_of_time_keep_their_tail_or_raise():
+    with pytest.raises(dnn.DNNError, match=r"training rows lack the classes \[2\].*order of time"):
+        split(np.r_[np.arange(80) % 2, np.arange(20) % 3], validation_split=0.2)
+    with pytest.warns(dnn.DNNWarning, match=r"validation rows lack the classes \[2\]"):
+        held = split(np.r_[np.arange(160) % 3, np.arange(40) % 2], validation_split=0.2)[1]
+    assert held == [*range(160, 200)]
+    spy = Spy()
+    spy.compile(loss=dnn.losses.Huber())
+    spy.fit(np.arange(100)[:, None], np.arange(100) // 10, 999, validation_split=0.2, verbose=0)
+    assert spy.tested == [[*range(80, 100)]]
 
 
 def test_a_random_split_depends_on_its_own_seed_alone():

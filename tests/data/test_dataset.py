@@ -71,8 +71,6 @@ def test_shuffling(source):
     assert twice[:10] != twice[10:]
     for fixed in (source().shuffle(10, reshuffle_each_iteration=False), dataset.cache()):
         assert sorted(listed(fixed.take(4)) + listed(fixed.skip(4))) == TEN
-    with pytest.warns(dnn.DNNWarning, match="do not split"):
-        dataset.batch(2).skip(1)
 
 
 def test_elements_are_tensors_in_their_structure():

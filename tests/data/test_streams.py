@@ -313,11 +313,15 @@ def test_mistakes_are_named(options, message):
 def test_what_is_doubtful_warns():
     with pytest.warns(dnn.DNNWarning, match="`batch_size=32` has no effect"):
         trained(generate, batch_size=32)
-    with pytest.warns(dnn.DNNWarning, match="not be in the order"):
+
+
+def test_predictions_in_an_unknown_order_are_refused():
+    assert len(stateful().predict(augmented().batch(8).cache())) == 38
+    with pytest.raises(dnn.DNNError, match="shuffle=False"):
         stateful().predict(augmented().batch(8))
     loader = Loader()
     loader.sampler = type("RandomSampler", (), {})()
-    with pytest.warns(dnn.DNNWarning, match="not be in the order"):
+    with pytest.raises(dnn.DNNError, match="shuffle=False"):
         stateful().predict(loader)
 
 

@@ -10,6 +10,7 @@ from dnn.core import tree
 from dnn.graph import SymbolicTensor, Tensor
 from dnn.graph.strings import as_strings
 from dnn.graph.tensor import as_tensor, gather_numbers, not_numbers, owned, wrap
+from dnn.layers.base.columns import arranged
 from dnn.layers.base.forms import is_built_in
 from dnn.layers.base.masks import is_mask
 
@@ -67,7 +68,12 @@ def convert_arguments(layer: "Layer", args: tuple[Any, ...], kwargs: dict[str, A
             return value
         return tree.map_structure(convert_option, value)
 
-    first = tree.map_structure(convert, gather_numbers(args[0]))
+    first = args[0]
+    if type(first) is not Tensor and type(first) is not np.ndarray:
+        shapes = layer._first_shapes
+        shapes = shapes[0] if len(args) > 1 and type(shapes) is list else shapes
+        first = arranged(layer, gather_numbers(first), shapes)
+    first = tree.map_structure(convert, first)
     others = {
         name: convert_arrays(gather_numbers(value) if is_mask(name) else value)
         for name, value in kwargs.items()

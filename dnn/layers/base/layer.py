@@ -19,6 +19,7 @@ from dnn.graph.skipping import skip
 from dnn.graph.symbolic import RememberedLink, SymbolicLink, has_symbolic, link_call
 from dnn.graph.symbolic_masks import probe_with_masks
 from dnn.layers.base import assignments, building, conversion, masks, pair, placement, trial
+from dnn.layers.base.columns import Columns
 from dnn.layers.base.forms import Forms, Signature, analyse, analyse_again
 from dnn.layers.base.input_spec import check_inputs
 from dnn.layers.base.owner import ROLES, WeightOwner
@@ -69,6 +70,7 @@ class Layer(WeightOwner, Configurable):
     _warned_of_mask = False
     _first_call: RememberedLink | None = None
     _first_shapes: Any = None
+    _columns: Columns | None = None
     # The arguments of `build`, with which loading builds the layer again.
     _built_with: tuple[_Args, _Kwargs] | None = None
     # What `assignments` has noted.

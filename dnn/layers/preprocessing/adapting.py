@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dnn import xumo
-from dnn.core import arguments, revision
+from dnn.core import arguments, frames, revision
 from dnn.core.errors import DNNError, DNNTypeError, DNNValueError, sign
 from dnn.graph import Tensor
 from dnn.graph.tensor import as_array
@@ -62,10 +62,9 @@ def nothing_seen(layer: Layer) -> DNNValueError:
 def finite_parts(data: Any) -> Iterator[NDArray[Any]]:
     """Yield the rows of one batch as float64 arrays on the host."""
     if hasattr(data, "to_numpy"):
-        try:  # Columns of different types would give an array of objects.
-            data = np.asarray(data, "float64")
-        except (TypeError, ValueError) as error:
-            raise DNNTypeError(f"Expected numbers in every column: {error}") from None
+        data = frames.values(data, "float64")
+        if isinstance(data, np.ndarray) and data.dtype.kind == "O":
+            raise DNNTypeError("Expected numbers in every column, but got text.")
     exact = "float64" if isinstance(data, (list, tuple)) else None
     array = np.atleast_1d(xumo.to_cpu(as_array(data, exact)))
     rows = max(_PART * len(array) // max(array.size, 1), 1)
@@ -83,6 +82,8 @@ def finite_parts(data: Any) -> Iterator[NDArray[Any]]:
 def _batches(data: Any) -> Iterator[Any]:
     if _is_one_batch(data):
         return iter([data])
+    if hasattr(data, "_with_column_names"):  # A Dataset.
+        data = data._with_column_names()
     if callable(data) and not isinstance(data, Iterable):
         data = data()
     if not isinstance(data, Iterable) and hasattr(data, "__len__"):

@@ -2,16 +2,17 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from dnn import ops
-from dnn.core import allowance, arguments
+from dnn.core import allowance, arguments, frames
 from dnn.core.dtypes import EPSILON
 from dnn.core.errors import DNNShapeError, DNNValueError
 from dnn.graph import Shape, Tensor
 from dnn.graph.skipping import follow
+from dnn.layers.base.columns import adapt_to
 from dnn.layers.base.input_spec import InputSpec, check_shape, known_size
 from dnn.layers.base.layer import Layer
 from dnn.layers.preprocessing.adapting import AdaptedLayer, finite_parts, nothing_seen
@@ -56,6 +57,8 @@ class Rescaling(Layer):
 class Normalization(AdaptedLayer):
     """Compute `(inputs - mean) / sqrt(variance)`, with statistics from `adapt` or given ones.
 
+    A constant feature gets a variance of 1, so that it is shifted and not scaled.
+
     Args:
         axis: The axes along which each index has its own statistics; None for one pair in all.
         invert: Whether to map normalised values back instead.
@@ -84,8 +87,20 @@ class Normalization(AdaptedLayer):
                 raise arguments.invalid(self, "variance", "of the shape of `mean`", variance)
             if np.min(self.input_variance) < 0:
                 raise arguments.invalid(self, "variance", "at least 0", variance)
+            deviation = np.sqrt(self.input_variance)
+            rounding = np.minimum(1e-5 * np.abs(self.input_mean), EPSILON / 2)
+            self.input_variance = np.where(deviation <= rounding, 1, self.input_variance).tolist()
         self.input_spec = InputSpec()
         self.reset_state()
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> Self:
+        """A variance of 0 comes from Keras or dnn 0.1, and goes on to mean what it meant there."""
+        if isinstance(variance := config.get("variance"), (int, float, list, tuple, np.ndarray)):
+            given = finite_array(cls.__name__, "variance", variance)
+            floored = np.where((given >= 0) & (given < EPSILON**2), EPSILON**2, given)
+            config = config | {"variance": floored.tolist()}
+        return super().from_config(config)
 
     def build(self, input_shape: Shape) -> None:
         kept = self._kept_axes(input_shape)
@@ -126,11 +141,13 @@ class Normalization(AdaptedLayer):
     def reset_state(self) -> None:
         # The count, the mean, and the sum of squared deviations from it.
         self._seen: tuple[int, Any, Any] = 0, 0.0, 0.0
+        self._range: tuple[Any, Any] = np.inf, -np.inf
+        self._names: frames.Names = ()
 
     def update_state(self, data: Any) -> None:
         if self.input_mean is not None:
             raise DNNValueError(f"{self.label} cannot adapt: it was given `mean` and `variance`.")
-        for part in finite_parts(data):
+        for part in finite_parts(self._in_column_order(data)):
             kept = self._kept_axes(part.shape)
             if 0 in kept:
                 raise DNNShapeError(
@@ -145,13 +162,28 @@ class Normalization(AdaptedLayer):
             shift, total = part.mean(others) - mean, count + added
             squares = squares + added * (part.var(others) + shift**2 * count / total)
             self._seen = total, mean + shift * added / total, squares
+            low, high = self._range
+            self._range = np.minimum(low, part.min(others)), np.maximum(high, part.max(others))
 
     def finalize_state(self) -> None:
         count, mean, squares = self._seen
         if not count:
             raise nothing_seen(self)
         self.adapt_mean.assign(np.asarray(mean))
-        self.adapt_variance.assign(np.asarray(squares / count))
+        low, high = self._range
+        is_constant = high - low <= 4 * np.spacing(abs(mean))
+        self.adapt_variance.assign(np.where(is_constant, 1, squares / count))
+        adapt_to(self, self._names)
+
+    def _in_column_order(self, data: Any) -> Any:
+        """Align a frame with the first batch, and that with a fitted model that holds the layer."""
+        names = frames.column_names(data)
+        if not names or not {-1, len(data.shape) - 1} & {*self.axis}:
+            return data
+        if not self._names:
+            inherited = self._columns.inherited if self._columns else ()
+            self._names = next((each for each in inherited if {*each} == {*names}), names)
+        return frames.aligned(data, self._names, "the first batch has")
 
     def _kept_axes(self, shape: Shape) -> list[int]:
         kept = sorted({axis % len(shape) for axis in self.axis if -len(shape) <= axis < len(shape)})

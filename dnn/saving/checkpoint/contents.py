@@ -12,6 +12,7 @@ from dnn.core.serialization import DataEncoder, Encoder, check_limits
 from dnn.graph import Param
 from dnn.layers import InputLayer, Layer
 from dnn.layers.base import assignments
+from dnn.layers.base.columns import saved_columns
 from dnn.metrics import Metric
 from dnn.optimizers import Optimizer
 from dnn.saving.checkpoint import changes, structure, tensors
@@ -78,6 +79,7 @@ class Contents:
             "name": layer.name,
             "weights": [_number(self._weights, weight) for weight in layer._own_weights()],
         }
+        record["columns"] = saved_columns(layer)
         if layer.built:
             record["state"] = self._data(layer.saved_state(), f"`saved_state` of {layer.label}")
         if self._scope != "weights":
