@@ -15,6 +15,7 @@ from dnn.core.registry import Registry
 from dnn.graph import TensorLike
 from dnn.ops.axes import Axes, many_axes
 from dnn.ops.conversion import to_float
+from dnn.ops.numpy.arithmetic import root_of_squares
 
 __all__ = [
     "Constraint",
@@ -61,7 +62,7 @@ class _Norm(Constraint):
 
     def __call__(self, w: TensorLike) -> TensorLike:
         w = to_float(w)
-        norms = ops.sqrt(ops.sum(ops.square(w), self.axis, keepdims=True))
+        norms = root_of_squares(ops.sum(ops.square(w), self.axis, keepdims=True))
         return w * (self._wanted(norms) / (norms + EPSILON))
 
     def _check_shape(self, shape: tuple[int, ...]) -> None:

@@ -1,5 +1,6 @@
 """The backward pass: one iterative sweep over the Links, latest first."""
 
+import functools
 import itertools
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from operator import attrgetter
@@ -10,6 +11,7 @@ from dnn.core.errors import NonFiniteError
 from dnn.graph import debugging
 from dnn.graph.context import context, overriding
 from dnn.graph.link import Link, RecordedLink, edge
+from dnn.graph.pieces import Pieces
 from dnn.graph.tensor import Tensor
 
 _Step = tuple[Link, tuple[bool, ...]]
@@ -41,6 +43,10 @@ def backpropagate(
     del links  # So that each can be freed once it is passed.
     tapes = {link._tape for link, _ in steps if free and isinstance(link, RecordedLink)}
     grads: dict[Hashable, Tensor] = {}
+    pieces = Pieces(
+        functools.partial(_add, grads),
+        lambda x: edge(x) not in kept and x.link._serial > floor,  # type: ignore[union-attr]
+    )
     outer = context.recording, context.differentiating
     context.recording, context.differentiating = create_graph, True
     try:
@@ -48,9 +54,10 @@ def backpropagate(
             _add(grads, edge(y), dy)
         while steps:
             link, needs = steps.pop()
-            _pass_through(link, needs, grads, kept)
+            _pass_through(link, needs, grads, kept, pieces)
             if free:
                 link._free()
+        pieces.finish_all()
     finally:
         context.recording, context.differentiating = outer
     for tape in tapes:
@@ -113,16 +120,19 @@ def _pass_through(
     needs: tuple[bool, ...],
     grads: dict[Hashable, Tensor],
     kept: set[Hashable],
+    pieces: Pieces,
 ) -> None:
     """Turn the gradients of a Link's outputs into contributions to those of its inputs."""
     dys = []
     reached = False
     for index in range(link.num_outputs):
         key = (link, index)
+        if pieces.waiting:
+            pieces.finish(key)
         dy = grads.get(key) if key in kept else grads.pop(key, None)
         reached = reached or dy is not None
         dys.append(dy)
-    if not reached:
+    if not reached or (link.layer_node._sum_of_pieces and pieces.take(link, dys[0])):  # type: ignore[arg-type, union-attr]
         return
     dxs = pull_back(link, dys, needs)
     for x, dx, needed in zip(link.inputs, dxs, needs, strict=True):

@@ -54,6 +54,9 @@ class Context(threading.local):
     observer: Any = None
     """What is told of each layer call and of each node, for `summary`, `profile` and their like."""
 
+    watch: Any = None
+    """The `Watch` that hears what a `custom_gradient` reads."""
+
     exporter: Any = None
     """What runs each public function of `ops`, while a model is exported."""
 

@@ -13,6 +13,7 @@ from dnn.graph.context import context, overriding
 from dnn.graph.gradients import float_tensors, seed_for
 from dnn.graph.link import Link, edge
 from dnn.graph.node import Gradients
+from dnn.graph.pieces import Pieces
 from dnn.graph.tensor import Tensor
 
 Transformer = Callable[[Tensor, Tensor, Tensor | None], Tensor | None]
@@ -161,8 +162,7 @@ class GradManager:
             self._begin(state, x)
         try:
             total = seed_for(x, None) if edge(x) in {edge(state.tensor)} else None
-            for receiver, position in state.readers.get(edge(x), ()):
-                part = _contribution(state, receiver, position)
+            for part in _contributions(state, x):
                 total = part if total is None else total if part is None else total + part
             if x._is_weight and context.shard is not None:
                 total = context.shard.gradients({x: total}, self.create_graph)[x]
@@ -244,6 +244,19 @@ def _downstream_first(state: _Target, wrt: Tensor) -> list[Tensor]:
             keys = (k for reader, _ in state.readers.get(key, ()) for k in _output_keys(reader))
             pending += [(state.values[k], False) for k in keys if k in state.values]
     return order
+
+
+def _contributions(state: _Target, x: Tensor) -> Iterator[Tensor | None]:
+    sums: list[Tensor] = []
+    pieces = Pieces(lambda key, gradient: sums.append(gradient), lambda view: False)
+    for receiver, position in state.readers.get(edge(x), ()):
+        if isinstance(receiver, Link) and getattr(receiver.layer_node, "_sum_of_pieces", None):
+            receiver._check_versions()
+            if (dy := state.grads.get((receiver, 0))) is not None and pieces.take(receiver, dy):
+                continue
+        yield _contribution(state, receiver, position)
+    pieces.finish_all()
+    yield from sums
 
 
 def _contribution(state: _Target, receiver: _Receiver, position: int) -> Tensor | None:

@@ -44,6 +44,8 @@ class LayerNode:
 
     # A method, on a node with several routes to one gradient, that says which inputs to go by.
     _routes: Any = None
+    # A function, on an op that reads a part of its first input, that `graph.pieces` calls.
+    _sum_of_pieces: Any = None
     # The keys of the random draws that `forward_node` made, for a replay.
     _keys: Sequence[int] = ()
     # How many of the last arguments are weights, which `call` reads from the node itself.

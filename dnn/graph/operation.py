@@ -12,7 +12,7 @@ from dnn.graph.context import context
 from dnn.graph.link import Link, record, without_link
 from dnn.graph.node import Gradients, LayerNode
 from dnn.graph.tape import tape_for
-from dnn.graph.tensor import Tensor, owned, wrap
+from dnn.graph.tensor import Tensor, owned, traces, wrap
 from dnn.graph.transfer import gather_on, gpu_among
 from dnn.ir.op import Op
 from dnn.ir.types import same_as_first
@@ -61,6 +61,8 @@ class Operation(Op, LayerNode):
             context.caller._notice_dropped_mask(self._public_name)
 
     def _at_once(self, inputs: Sequence[Tensor], options: dict[str, Any]) -> Any:
+        if traces and context.watch is not None:
+            context.watch.ran(self, inputs, options)
         arrays = [x._data for x in inputs]
         xp = xumo.get_array_module(*arrays)
         if xp is np:

@@ -55,6 +55,8 @@ class Param(Tensor):
     _is_weight = True
     # Whether anybody else may hold the array. If not, a plan overwrites it with the next value.
     _exposed = True
+    # Whether the `grad` of a `custom_gradient` keeps a statistic in it.
+    _follows_gradients = False
     # What `Tracked` has, which a Tensor could not afford.
     _watched = False
     # Whether any of the `followers` may know it.
@@ -99,6 +101,8 @@ class Param(Tensor):
             dtype = array.dtype if dtype is None else as_dtype(dtype)
             vars(self)["_array"] = device.xm.array(array, dtype=dtype, order="C")
         self._version = journal.clock.tick()
+        if context.watch is not None:
+            context.watch.assigned(self)
         self._created_trainable = self._requires_grad = bool(trainable) and self.dtype.kind == "f"
         if self._created_trainable:
             revision.advance()
@@ -139,6 +143,8 @@ class Param(Tensor):
             flush()
         if traces:
             self._tell_trace()
+            if context.watch is not None:
+                context.watch.read_weight(self)
 
     @property
     def trainable(self) -> bool:
@@ -166,6 +172,8 @@ class Param(Tensor):
         """Replace the values with a copy of `value`, which must have the same shape."""
         if self._is_followed and _is_outside_training():
             return self._tell_followers(lambda: self.assign(value))
+        if traces and context.watch is not None:
+            context.watch.assigned(self)
         if isinstance(value, Tensor) and self._is_recorded(value):
             with no_grad():
                 new = value.astype(self.dtype)

@@ -16,7 +16,7 @@ from dnn.core.journal import clock
 from dnn.graph import flushing
 from dnn.graph.context import context, no_tape
 from dnn.graph.link import Link, RecordedLink, next_serial
-from dnn.graph.tensor import Tensor
+from dnn.graph.tensor import Tensor, traces
 from dnn.ir.op import FREE, INPUT, WRITE, Op
 from dnn.ir.steps import Step, by_slot, cache
 from dnn.ir.types import ArrayType
@@ -213,6 +213,8 @@ class Tape:
 
     def flush(self, final: bool = False) -> None:
         """Run the record. If `final`, its writes and those before it can no longer be undone."""
+        if traces and context.watch is not None:
+            context.watch.before_flush(self)
         self.abandon()
         flushing.run(self, commits=True, final=final)
 

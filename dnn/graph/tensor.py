@@ -26,7 +26,7 @@ TensorLike: TypeAlias = Any
 
 
 traces: set[Any] = set()
-"""The calls that are being traced, in any thread. Hot paths test first that it is not empty."""
+"""The calls that are being traced or watched, in any thread. Hot paths test first if any is."""
 
 
 class Tensor(Operand):
@@ -95,6 +95,7 @@ class Tensor(Operand):
         A leaf can be given new values by assigning to it.
         """
         context.reads += 1
+        self._tell_watch()
         return read_only(self._data)
 
     @data.setter
@@ -174,6 +175,10 @@ class Tensor(Operand):
         if tape is not None and tape.trace is not None:
             tape.trace.saw_values(self)
 
+    def _tell_watch(self) -> None:
+        if traces and context.watch is not None:
+            context.watch.converted(self)
+
     def _leave_tape(self) -> None:
         """Run what has been recorded with this tensor, before something about it changes."""
         tape = context.tape()
@@ -234,6 +239,7 @@ class Tensor(Operand):
         return array.copy() if type(array) is np.ndarray else xumo.to_cpu(array)
 
     def _check_conversion(self) -> None:
+        self._tell_watch()
         if (
             self.requires_grad
             and context.caller is not None
@@ -361,6 +367,11 @@ def as_data(value: TensorLike) -> Array:
 
 
 def not_numbers(value: Any, dtype: np.dtype[Any]) -> DNNTypeError:
+    if value is None:
+        return DNNTypeError(
+            "Expected numbers, but got None. `dnn.grad` gives None for an input that the outputs "
+            "do not depend on, or that was not made as `dnn.Tensor(values, requires_grad=True)`."
+        )
     hint = "; StringLookup and TextVectorization do so for strings" * (dtype.kind in STRING_KINDS)
     return DNNTypeError(
         f"Expected numbers, but got {type(value).__name__} with elements of type {dtype}. "

@@ -18,7 +18,7 @@ class _Transfer:
     """The node of a move."""
 
     label = "a transfer between devices"
-    _routes = None
+    _routes = _sum_of_pieces = None
 
     def _pull_back(self, link: Link, dys: "Gradients", needs: tuple[bool, ...]) -> "Gradients":
         assert dys[0] is not None

@@ -13,14 +13,15 @@ from dnn.core.errors import DNNShapeError, DNNValueError
 from dnn.graph.context import context
 from dnn.graph.tensor import Tensor, TensorLike
 from dnn.ops.axes import Axes, many_axes
-from dnn.ops.conversion import promote, to_float
-from dnn.ops.numpy.arithmetic import absolute, divide_no_nan, sqrt, square
+from dnn.ops.conversion import promote, to_float, to_tensor, widened
+from dnn.ops.numpy.arithmetic import absolute, divide_no_nan, root_of_squares, square
 from dnn.ops.numpy.creation import zeros_like
 from dnn.ops.numpy.indexing import read_at
+from dnn.ops.numpy.logic import where
 from dnn.ops.numpy.matrices import tril
 from dnn.ops.numpy.reductions import count_nonzero, max, min, sum
-from dnn.ops.numpy.shapes import expand_dims, moveaxis, swapaxes
-from dnn.ops.primitive import Primitive, Rule, operation
+from dnn.ops.numpy.shapes import expand_dims, moveaxis, squeeze, swapaxes
+from dnn.ops.primitive import JointPrimitive, Primitive, Rule, operation, or_zeros
 from dnn.xumo import Array
 
 __all__ = ["cholesky", "det", "eigh", "inv", "norm", "solve"]
@@ -122,9 +123,17 @@ def solve(a: TensorLike, b: TensorLike) -> Any:
     return x[..., 0] if vectors else x
 
 
+def _is_ill_conditioned(x: Tensor, inverse: Tensor) -> bool:
+    """Tell whether a second derivative by way of the inverse would cancel to noise."""
+    size, of_inverse = (max(absolute(part.detach()), (-2, -1)) for part in (x, inverse))
+    return bool((size * of_inverse > float(np.finfo(x.dtype).eps) ** -0.75)._data.any())
+
+
 def _cofactors(x: Tensor, determinant: Tensor) -> Any:
     if x.shape[-1] > 8 and determinant._data.all():
-        return determinant[..., None, None] * _t(_INV(x))
+        inverse = _INV(x)
+        if not (context.recording and _is_ill_conditioned(x, inverse)):
+            return determinant[..., None, None] * _t(inverse)
     # Each is the determinant of a minor. That costs more, but holds at and near a singular matrix.
     steps = xumo.Device.of(x).xm.arange(x.shape[-1])
     others = steps[:-1] + (steps[:-1] >= steps[:, None])
@@ -166,9 +175,31 @@ def _from_spectrum(vectors: Tensor, values: Tensor) -> Any:
     return (vectors * values[..., None, :]) @ _t(vectors)
 
 
+def _noise(x: Tensor, left: Tensor, values: Tensor, right: Tensor) -> Any:
+    """Return how far rounding may have moved each value of `x = left @ diag(values) @ right.T`."""
+    x, left, values, right = (absolute(part.detach()) for part in (x, left, values, right))
+    of_entries = float(np.finfo(x.dtype).eps) * sum(left * (x @ right), -2)
+    of_lapack = x.shape[-2] * float(np.finfo("float64").eps) * max(values, -1, True, initial=0)
+    return of_entries + of_lapack
+
+
+def _over(numerator: Any, denominator: Any, noise: Any) -> Any:
+    """Divide, with 0 where the denominator cannot be told from 0."""
+    return divide_no_nan(numerator, where(absolute(denominator) <= noise, 0, denominator))
+
+
+def _sums(values: Any) -> Any:
+    return values[..., None, :] + values[..., None]
+
+
+def _gaps(values: Any) -> Any:
+    return values[..., None, :] - values[..., None]
+
+
 def _eigenvector_rule(dy: Tensor, y: Tensor, x: Tensor) -> Any:
+    """The vectors of a repeated value count as not turning among themselves."""
     values = _EIGENVALUES(x)
-    return y @ divide_no_nan(_t(y) @ dy, values[..., None, :] - values[..., None]) @ _t(y)
+    return y @ _over(_t(y) @ dy, _gaps(values), _sums(_noise(x, y, values, y))) @ _t(y)
 
 
 _EIGENVECTORS = _lapack("eigh", lambda linalg, x: linalg.eigh(x)[1], _eigenvector_rule)
@@ -186,11 +217,34 @@ def eigh(x: TensorLike) -> tuple[Tensor, Tensor]:
     return _EIGENVALUES(x), _EIGENVECTORS(x)
 
 
-# Rising, and of a matrix that is no wider than it is tall.
+def _svd(xp: Any, x: Array) -> list[Array]:
+    left, values, right = xp.linalg.svd(x.astype("float64"), full_matrices=False)
+    return [part.astype(x.dtype) for part in (left, values, right.swapaxes(-1, -2))]
+
+
+def _svd_rule(dys: Any, ys: Any, xs: Any, needs: Any) -> list[Any]:
+    (left, values, right), (d_left, d_values, d_right) = ys, or_zeros(dys, ys)
+    noise = _noise(xs[0], *ys)
+    inner = _t(left) @ d_left
+    of_left, of_right = ((turn - _t(turn)) * 0.5 for turn in (inner, _t(right) @ d_right))
+    # Only turning both sides together is ambiguous at a repeated value.
+    together = _over(of_left + of_right, _gaps(values), _sums(noise))
+    apart = _over(of_left - of_right, _sums(values), _sums(noise))
+    outside = _over(d_left - left @ inner, values[..., None, :], noise[..., None, :])
+    return [(left @ (together + apart) + left * d_values[..., None, :] + outside) @ _t(right)]
+
+
+def _singular_value_rule(dy: Tensor, y: Tensor, x: Tensor) -> Any:
+    """A value of 0 is a kink, and its smallest slope there is 0."""
+    left, values, right = _SVD(x)
+    dy = where(values <= _noise(x, left, values, right), 0, dy)
+    return (left * dy[..., None, :]) @ _t(right)
+
+
+# Both are of a matrix that is no wider than it is tall.
+_SVD = JointPrimitive("svd", _svd, _svd_rule, infer=None, label="norm")
 _SINGULAR_VALUES = _lapack(
-    "norm",
-    lambda linalg, x: linalg.svd(x, compute_uv=False)[..., ::-1],
-    lambda dy, y, x: x @ _from_spectrum(_EIGENVECTORS(_t(x) @ x), divide_no_nan(dy, y)),
+    "norm", lambda linalg, x: linalg.svd(x, compute_uv=False), _singular_value_rule
 )
 
 
@@ -202,7 +256,7 @@ def norm(x: TensorLike, ord: Any = None, axis: Axes = None, keepdims: bool = Fal
     if len(axes) not in (1, 2) and (ord is not None or axis is not None):
         raise DNNShapeError(f"ops.norm needs one axis or two, but got {axes} of shape {x.shape}.")
     if ord is None or (len(axes), ord) in ((1, 2), (2, "fro")):
-        return sqrt(sum(square(x), axes, keepdims))
+        return to_tensor(root_of_squares(sum(square(widened(x)), axes, keepdims)), x.dtype)
     if len(axes) == 1:
         result = _vector_norm(x, ord, axes[0])
     else:
@@ -216,7 +270,20 @@ def _vector_norm(x: Tensor, order: Any, axis: int) -> Any:
     order = arguments.number("ops.norm of vectors", "ord", order)
     if order == 0:
         return count_nonzero(x, axis).astype(x.dtype)
-    return sum(absolute(x), axis) if order == 1 else sum(absolute(x) ** order, axis) ** (1 / order)
+    return sum(absolute(x), axis) if order == 1 else _p_norm(absolute(x), order, axis)
+
+
+def _p_norm(sizes: Tensor, order: float, axis: int) -> Any:
+    """Zeros stay out of the powers, where their slopes may be infinite."""
+    # The norm is 0 or infinite if this is. Otherwise dividing by it keeps the powers in range.
+    unit = (max if order > 0 else min)(
+        sizes.detach(), axis, True, initial=0 if order > 0 else math.inf
+    )
+    extreme = (unit == 0) | (unit == math.inf)
+    absent = (sizes == 0) | extreme
+    powers = where(absent, 0, where(absent, 1, sizes / where(extreme, 1, unit)) ** order)
+    root = where(extreme, 1, sum(powers, axis, True)) ** (1 / order)
+    return squeeze(where(extreme, unit, root * where(extreme, 1, unit)), axis)
 
 
 def _matrix_norm(x: Tensor, order: Any) -> Any:

@@ -20,11 +20,11 @@ AS_FUNCTIONS = "conv conv_transpose depthwise_conv"
 NEVER_RECORDED = """
     input write reject advise atomic free pooled_batch_norm packed_recurrent scatter_rows
     adam_update sgd_update not_finite running_counts column_totals mean_over_ranks
-    merge_rows squared_norm
+    merge_rows squared_norm add_pieces
 """
 REFUSED = """
     signbit left_shift right_shift cumprod last_mentions farmhash warp
-    erfinv erfcinv lgamma digamma polygamma inv solve det cholesky eigh eigvalsh norm
+    erfinv erfcinv lgamma digamma polygamma inv solve det cholesky eigh eigvalsh norm svd
     scatter_windows conv_kernel_gradient depthwise_conv_transpose depthwise_conv_kernel_gradient
 """
 

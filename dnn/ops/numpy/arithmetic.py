@@ -95,7 +95,16 @@ def square(x: TensorLike) -> Tensor:
     return _SQUARE(to_number(x))
 
 
-_SQRT = Elementwise("sqrt", lambda xp, x: xp.sqrt(x), lambda dy, y, x: dy / (y + y))
+_SQRT = Elementwise(
+    "sqrt",
+    lambda xp, x, flat=False: xp.sqrt(x),
+    lambda dy, y, x, flat=False: divide_no_nan(dy, y + y) if flat else dy / (y + y),
+)
+
+
+def root_of_squares(x: Tensor) -> Tensor:
+    """`sqrt` for a norm or a deviation. At 0 that has a kink, and its smallest slope there is 0."""
+    return _SQRT(x, flat=True)
 
 
 @operation

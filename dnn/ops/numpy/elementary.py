@@ -35,8 +35,8 @@ arccos = unary("arccos", lambda dy, y, x: -dy / sqrt((1 - x) * (1 + x)))
 arctan = unary("arctan", lambda dy, y, x: dy / (1 + x * x))
 arctan2 = binary(
     "arctan2",
-    lambda dy, y, a, b: dy * b / (a * a + b * b),
-    lambda dy, y, a, b: -dy * a / (a * a + b * b),
+    lambda dy, y, a, b: dy * divide_no_nan(b, a * a + b * b),
+    lambda dy, y, a, b: -dy * divide_no_nan(a, a * a + b * b),
     convert=_floats,
 )
 hypot: Binary = binary(

@@ -14,6 +14,7 @@ from dnn.ir.keys import ARRAY, Flag, Key, Slice, decode, view_of
 from dnn.ir.types import ArrayType
 from dnn.ops.conversion import to_tensor
 from dnn.ops.numpy.creation import arange
+from dnn.ops.numpy.pieces import sum_of_pieces
 from dnn.ops.numpy.rows import gather_rows
 from dnn.ops.numpy.shapes import ravel_or_axis, reshape
 from dnn.ops.primitive import Primitive, View, has_kernels, operation, sized_by_values
@@ -87,6 +88,7 @@ _SCATTER_ADD: Primitive = Primitive(
     lambda dy, y, x, *indices, key, shape: _GATHER(dy, *indices, key=key),
     infer=lambda x, *indices, key, shape: x.with_shape(shape),
 )
+_SLICE._sum_of_pieces = _GATHER._sum_of_pieces = sum_of_pieces
 
 
 def encode(key: Key) -> tuple[Key, list[Tensor], bool]:

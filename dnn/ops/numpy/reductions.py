@@ -13,7 +13,7 @@ from dnn.graph.tensor import Tensor, TensorLike
 from dnn.ir.types import ArrayType
 from dnn.ops.axes import Axes, many_axes
 from dnn.ops.conversion import promote, to_float, to_tensor, widened
-from dnn.ops.numpy.arithmetic import exp, log, maximum, minimum, sqrt, square
+from dnn.ops.numpy.arithmetic import exp, log, maximum, minimum, root_of_squares, square
 from dnn.ops.numpy.logic import equal, isclose, not_equal, where
 from dnn.ops.numpy.shapes import expand_dims, moveaxis, reshape, transpose
 from dnn.ops.primitive import SUM, Primitive, Reduction, operation, spread, with_axes
@@ -90,7 +90,8 @@ def var(x: TensorLike, axis: Axes = None, keepdims: bool = False) -> Tensor:
 @operation
 def std(x: TensorLike, axis: Axes = None, keepdims: bool = False) -> Any:
     """Return the square root of `var`, which divides by n and not by n - 1."""
-    return sqrt(var(x, axis, keepdims))
+    x = to_float(x)
+    return to_tensor(root_of_squares(var(widened(x), axis, keepdims)), x.dtype)
 
 
 @operation

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from dnn.graph.tensor import Tensor
+from dnn.ops.numpy.pieces import sum_of_pieces
 from dnn.ops.primitive import CAST, RESHAPE, Primitive
 from dnn.runtime import kernels
 from dnn.xumo import Array
@@ -55,5 +56,6 @@ _SCATTER_ROWS: Primitive = Primitive(
     lambda dy, y, x, indices, count: _GATHER_ROWS(dy, indices),
     infer=lambda x, indices, count: x.with_shape((count, x.shape[1])),
 )
+_GATHER_ROWS._sum_of_pieces = sum_of_pieces
 _GATHER_ROWS.kernel = lambda *types: functools.partial(_gather, np)
 _SCATTER_ROWS.kernel = lambda *types, count: functools.partial(_scatter, np, count=count)

@@ -16,6 +16,7 @@ from dnn.ops.conversion import to_host, to_tensor
 from dnn.ops.numpy.creation import zeros_like
 from dnn.ops.numpy.indexing import integer_indices
 from dnn.ops.numpy.logic import where
+from dnn.ops.numpy.pieces import sum_of_pieces
 from dnn.ops.numpy.shapes import known_sizes
 from dnn.ops.primitive import Primitive, operation
 from dnn.xumo import Array
@@ -41,6 +42,7 @@ _READ: Primitive = Primitive(
     infer=lambda x, corner, sizes: x.with_shape(sizes),
     label="slice",
 )
+_READ._sum_of_pieces = sum_of_pieces
 _UPDATE: Primitive = Primitive(
     "slice_update",
     _updated,
