@@ -45,6 +45,14 @@ def fields(record: Any) -> dict[str, Any]:
     return {name: getattr(record, name) for name in slots if hasattr(record, name)}
 
 
+def put(container: Any, key: Any, item: Any) -> None:
+    """Set one of the `entries` of a container that is no tuple and no set."""
+    if isinstance(container, _SEQUENCES + _MAPPINGS):
+        container[key] = item  # type: ignore[index]
+    else:
+        object.__setattr__(container, key, item)
+
+
 class Roles(dict[type, int]):
     """For each type: 1 if it is of the wanted kind, 2 if it may hold such, and otherwise 0."""
 

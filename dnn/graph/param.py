@@ -68,6 +68,7 @@ class Param(Tensor):
     constraint: Callable[[Tensor], Tensor] | None = None
     learning_rate_multiplier: float = 1.0
     _owner: Name | None = None
+    _first_version = 0
     # A short path that another weight of a model has too, and the one to use for it.
     _full_path = ("", "")
 
@@ -100,7 +101,7 @@ class Param(Tensor):
         with xumo.Device.of(array) if xumo.on_gpu(array) else xumo.Device.current() as device:
             dtype = array.dtype if dtype is None else as_dtype(dtype)
             vars(self)["_array"] = device.xm.array(array, dtype=dtype, order="C")
-        self._version = journal.clock.tick()
+        self._version = self._first_version = journal.clock.tick()
         if context.watch is not None:
             context.watch.assigned(self)
         self._created_trainable = self._requires_grad = bool(trainable) and self.dtype.kind == "f"

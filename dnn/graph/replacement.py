@@ -17,14 +17,15 @@ def refuse(owner: Any, name: str, value: Any) -> None:
     The owner would compute with the new value, but train, reset and save the old weight.
     """
     weight = vars(owner)[name]
-    if _displaces(value, weight) and _is_home(owner, name, weight):
+    if displaces(value, weight) and _is_home(owner, name, weight):
         raise DNNTypeError(
             f"`{name}` of {owner.label} is a weight, which `=` and `+=` would replace instead of "
             f"changing. Use `{name}.assign(value)`, `assign_add` or `assign_sub`."
         )
 
 
-def _displaces(value: Any, weight: Param) -> bool:
+def displaces(value: Any, weight: Param) -> bool:
+    """Tell whether putting `value` in the place of `weight` was meant to change the weight."""
     if isinstance(value, Param):
         return False
     if isinstance(value, Tensor):

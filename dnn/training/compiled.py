@@ -29,6 +29,8 @@ class Compiled:
     _group: "MetricGroup | None" = None
     # The `id` of the optimizer, once it is known not to be another model's.
     checked_optimizer = 0
+    # Whether a user's `train_step` is known to leave out no weight.
+    step_is_checked = False
 
     def __init__(self, loss: Any, loss_weights: Any, plain: Any, weighted: Any, names: Any) -> None:
         given = {"loss": loss, "loss_weights": loss_weights}

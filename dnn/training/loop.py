@@ -18,7 +18,7 @@ from dnn.graph.tensor import Tensor, as_array
 from dnn.layers.base.placement import device_of
 from dnn.optimizers.optimizer import revocable_updates
 from dnn.runtime import kernels
-from dnn.training import scoring, steps
+from dnn.training import scoring, steps, unowned
 from dnn.training.interrupts import HeldInterrupt, Interrupt
 from dnn.training.predictions import Predictions
 from dnn.training.run import Run
@@ -47,12 +47,14 @@ def session(
     if history is not None:  # After the others, to record what they add to the logs.
         hooks.callbacks.insert(sum(not other._goes_last for other in hooks.callbacks), history)
     with team_for(model, batches, mode).together():
+        token = unowned.callbacks.set(hooks.callbacks)
         try:
             hooks.set_model(model)
             hooks.set_params({"verbose": verbose, "epochs": epochs, "steps": batches.steps})
             with kernels.one_blas_thread():
                 yield hooks
         finally:
+            unowned.callbacks.reset(token)
             hooks._close()
 
 
@@ -121,6 +123,8 @@ def _run_batches(
     custom = model._overrides(f"{mode}_step")
     if custom:
         step = functools.partial(_custom_step, model, f"{mode}_step")
+        if training and not model._compiled.step_is_checked:
+            step = unowned.FirstStepChecked(model, step)
     team = team_for(model, batches, f"{mode}_on_batch")
     runner = Runner(model, step, team, recording=training)
     updates = revocable_updates() if custom else nullcontext()

@@ -17,7 +17,9 @@ from dnn.graph.context import Guard, context
 from dnn.graph.gradients import follows_from_record, gradients
 from dnn.graph.skipping import skip
 from dnn.graph.tensor import as_tensor
+from dnn.graph.tensor import traces
 from dnn.metrics import Metric
+from dnn.training import unowned
 from dnn.training.compiled import count_batch
 
 _IN_COMPUTE_LOSS = Guard("`compute_loss`")
@@ -28,10 +30,12 @@ class _Learner(Tracked):
 
     _follows_links = True
 
-    def __init__(self, optimizer: Any) -> None:
-        self.optimizer = optimizer
+    def __init__(self, optimizer: Any, checked: unowned.Records) -> None:
+        self.optimizer, self._checked = optimizer, checked
 
     def learn(self, loss: Tensor, weights: list[Param]) -> None:
+        if traces:
+            self._checked.check_again(loss)
         checks.reject(~ops.isfinite(loss), loss, _loss_not_finite)
         grads: Iterable[Any] = gradients([(loss, None)], weights, free=True)
         if not self.optimizer._has_own_apply:
@@ -46,7 +50,8 @@ class Census(Tracked):
         self.revision = revision.current
         self.model = weakref.ref(model)
         self.compiled, self.optimizer = model._compiled, model.optimizer
-        self.learner = _Learner(self.optimizer)
+        self.checked = unowned.Records()
+        self.learner = _Learner(self.optimizer, self.checked)
         self.sublayers = model._family()[1:]
         self.trainable = model.trainable_weights
         self.regularized = [weight for weight in self.trainable if weight.regularizer is not None]
@@ -71,7 +76,9 @@ def checked_logs(model: Any, step: str, logs: Any) -> Logs:
     return logs
 
 
-def forward(model: Any, data: Any, *, training: bool) -> tuple[Tensor, Logs]:
+def forward(
+    model: Any, data: Any, *, training: bool, checked: unowned.Records | None = None
+) -> tuple[Tensor, Logs]:
     """Return a batch's loss, and the metrics with that batch counted."""
     x, y, sample_weight = unpack_x_y_sample_weight(data)
     y_pred = model(x, training=training)
@@ -83,6 +90,8 @@ def forward(model: Any, data: Any, *, training: bool) -> tuple[Tensor, Logs]:
         context.caller = caller
     if type(loss) is not Tensor or loss.ndim:
         loss = ops.mean(loss)
+    if checked is not None and checked.is_new(loss):
+        checked.check(model, y_pred, loss)
     return loss, count_batch(model, loss, x, y, y_pred, sample_weight)
 
 
@@ -113,7 +122,7 @@ def _test(census: Census, data: Any) -> Logs:
 
 def _train(census: Census, data: Any) -> Logs:
     model: Any = census.model()
-    loss, logs = forward(model, data, training=True)
+    loss, logs = forward(model, data, training=True, checked=census.checked)
     census = model._take_census()
     weights = census.trainable
     if not weights and not any(weight._created_trainable for weight in model.weights):

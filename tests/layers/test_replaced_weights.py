@@ -1,6 +1,7 @@
 """An attribute that holds a weight does not silently lose it."""
 
 import operator
+import types
 
 import numpy as np
 import pytest
@@ -112,3 +113,50 @@ def test_a_tensor_may_stand_in_for_a_weight_during_a_call():
             return y
 
     np.testing.assert_array_equal(Doubled()(X).numpy(), 2 * X)
+
+
+class Counting(layers.Layer):
+    def __init__(self, edit):
+        super().__init__()
+        self.edit = edit
+        self.counts = [self.add_weight((), "zeros", trainable=False)]
+        self.table = {"gain": self.add_weight((), "ones")}
+        self.state = types.SimpleNamespace(seen=self.add_weight((), "zeros", trainable=False))
+
+    def call(self, x):
+        self.edit(self)
+        return x
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [
+        lambda self: operator.setitem(self.counts, 0, operator.iadd(self.counts[0], 1)),
+        lambda self: operator.setitem(self.counts, 0, self.counts[0] + 1),
+        lambda self: self.table.update(gain=operator.imul(self.table["gain"], 2)),
+        lambda self: self.table.update(gain=np.float32(2)),
+        lambda self: setattr(self.state, "seen", self.state.seen + 1),
+        lambda self: setattr(self, "counts", [count + 1 for count in self.counts]),
+    ],
+)
+def test_a_weight_in_a_container_is_not_replaced_either(edit):
+    layer = Counting(edit)
+    with pytest.raises(dnn.DNNError, match=r"Item .* is the weight.*assign_add"):
+        layer(X)
+    with pytest.raises(dnn.DNNError, match="assign_add"):  # noqa: PT012
+        edit(layer)
+        layer.get_weights()
+    held = layer.table["gain"], layer.counts[0], layer.state.seen
+    assert all(map(operator.is_, held, layer.weights))
+    assert layer.get_weights() == [1, 0, 0]
+
+
+def test_a_copy_of_a_list_of_weights_may_move_on():
+    def edit(self):
+        self.fast = list(self.counts)
+        self.fast[0] += 1
+        self.counts.insert(0, 5)
+
+    layer = Counting(edit)
+    layer(X), layer(X)
+    assert layer.get_weights() == [1, 0, 0]

@@ -157,12 +157,13 @@ class Router(dnn.Model):
 def test_a_step_trains_the_weights_that_it_has_read_and_not_others_of_their_shape():
     def trained(mode):
         dnn.utils.set_random_seed(0)
-        outsider = layers.Dense(4)
-        model = Router(outsider)
+        # Variables that the user sets are not meant to learn.
+        kernel, bias = (dnn.Variable(x).assign(x) for x in (np.eye(4), np.zeros(4)))
+        model = Router(lambda x: x @ kernel + bias)
         model.compile(optimizers.SGD(0.05), "mse")
         with mode:
             model.fit(np.ones((20, 4)), np.ones((20, 1)), batch_size=1, verbose=0)
-        return model.get_weights() + outsider.get_weights()
+        return model.get_weights() + [kernel.numpy(), bias.numpy()]
 
     for actual, wanted in zip(
         trained(contextlib.nullcontext()), trained(dnn.debug_nans()), strict=True

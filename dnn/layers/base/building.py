@@ -11,7 +11,7 @@ from dnn.core.errors import DNNError, DNNShapeError, DNNTypeError, DNNValueError
 from dnn.graph.context import overriding
 from dnn.graph.operand import Operand, Shape
 from dnn.graph.symbolic import Spec, link_call
-from dnn.layers.base import assignments, holdings
+from dnn.layers.base import assignments, audit, holdings
 from dnn.layers.base.forms import is_built_in
 from dnn.layers.base.input_spec import InputSpec, check_shape
 
@@ -31,6 +31,7 @@ def staged_init(cls: type, init: _Method) -> _Method:
     def construct(self: "Layer", *args: Any, **kwargs: Any) -> None:
         if self._stage is None:
             assignments.note_birth(self)
+            audit.note_birth(self)
         try:
             _run_stage(self, cls, init, args, kwargs)
         except DNNError as error:
@@ -105,11 +106,7 @@ def _build_whole(layer: "Layer", cls: type, build: _Method, args: Any, kwargs: A
         holdings.changed()
         raise
     layer._parts_changed()  # It may have written to `__dict__`.
-    for sublayer in set(layer._sublayers()).difference(sublayers):
-        if not layer.trainable:
-            sublayer.trainable = False
-        if layer._learning_rate_multiplier != 1:
-            sublayer.learning_rate_multiplier = layer._learning_rate_multiplier
+    layer._hand_down(set(layer._sublayers()).difference(sublayers))
     layer.built, layer._built_with = True, (args, kwargs)
 
 

@@ -9,8 +9,10 @@ import operator
 from collections.abc import Collection, Iterable
 from typing import Any
 
-from dnn.core.members import Roles, contents, search
+from dnn.core.errors import DNNTypeError
+from dnn.core.members import Roles, contents, entries, put, search
 from dnn.graph import Param
+from dnn.graph.replacement import displaces
 from dnn.layers.base import paths
 
 _numbers = itertools.count(1)
@@ -55,9 +57,10 @@ class Holdings(Cache):
 
     Attributes:
         editable: Each container that a user may edit in place, with what it holds now.
+        places: For each weight of the layer's making in a container: that, its key, and the weight.
     """
 
-    __slots__ = ("editable", "sublayers", "weights")
+    __slots__ = ("_is_stale", "editable", "places", "sublayers", "weights")
 
     def __init__(self, layer: Any, roles: Roles) -> None:
         attributes = vars(layer)
@@ -67,9 +70,11 @@ class Holdings(Cache):
             for name, value in attributes.items()
             if name[0] != "_" or not (layer._is_dnns or name in _INTERNAL)
         )
+        containers = search(open_to_users, roles)[1].values()
+        self._is_stale = False
         self.editable = [
             (each, _Snapshot(contents(each), roles))
-            for each in search(open_to_users, roles)[1].values()
+            for each in containers
             if not isinstance(each, tuple | frozenset)
         ]
         weights = dict.fromkeys(layer._added_weights + [x for x in found if isinstance(x, Param)])
@@ -79,9 +84,55 @@ class Holdings(Cache):
             key=lambda weight: not weight._created_trainable,
         )
         self.sublayers = [x for x in found if not isinstance(x, Param)]
+        made = {weight for weight in self.weights if weight._owner in (None, layer._name)}
+        self.places = [
+            (each, key, item)
+            for each in (containers if made else ())
+            for key, item in entries(each)
+            if roles[type(item)] == 1 and item in made
+        ]
 
     def is_current(self) -> bool:
-        return not self.editable or _unedited(self.editable)
+        return not self._is_stale and (not self.editable or _unedited(self.editable))
+
+    def expire(self) -> None:
+        self._is_stale, self.editable = True, []
+
+    def refuse_displaced(self, layer: Any) -> None:
+        """If an edit such as `counts[0] += 1` has lost a weight, put that back and raise."""
+        held = in_attributes(layer) if self.places else set()
+        lost = [place for place in self.places if place[2] not in held and _is_displaced(*place)]
+        for container, key, weight in lost:
+            put(container, key, weight)
+        if lost:
+            raise _displacement(layer, *lost[0])
+
+    def refuse_replacing(self, layer: Any, name: str, new: Any) -> None:
+        """Raise if a new container has plain values where the attribute has weights."""
+        places = [place for place in self.places if place[0] is vars(layer)[name]]
+        held = in_attributes(layer, {name: new}) if places else set()
+        for container, key, weight in places:
+            if weight not in held and _is_displaced(new, key, weight):
+                raise _displacement(layer, container, key, weight)
+
+
+def in_attributes(layer: Any, changes: dict[str, Any] | None = None) -> set[Param]:
+    """Return the weights that a layer's own code can find, after these assignments."""
+    attributes = vars(layer) | {"_added_weights": None} | (changes or {})
+    return set(search(attributes.values(), Roles(Param))[0])
+
+
+def _is_displaced(container: Any, key: Any, weight: Param) -> bool:
+    ordered = not isinstance(container, set | frozenset)
+    return ordered and displaces(dict(entries(container)).get(key), weight)
+
+
+def _displacement(layer: Any, container: Any, key: Any, weight: Param) -> DNNTypeError:
+    return DNNTypeError(
+        f"Item {key!r} of a {type(container).__name__} in {layer.label} is the weight "
+        f"{weight.path!r}, which `=` and `+=` replace instead of changing. The weight is as it "
+        "was. Use its `assign`, `assign_add` or `assign_sub`."
+    )
 
 
 class Family(Cache):

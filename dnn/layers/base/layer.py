@@ -1,6 +1,7 @@
 """`Layer`: what happens when a layer is called."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
@@ -18,7 +19,7 @@ from dnn.graph.probing import probe
 from dnn.graph.skipping import skip
 from dnn.graph.symbolic import RememberedLink, SymbolicLink, has_symbolic, link_call
 from dnn.graph.symbolic_masks import probe_with_masks
-from dnn.layers.base import assignments, building, conversion, masks, pair, placement, trial
+from dnn.layers.base import assignments, audit, building, conversion, masks, pair, placement, trial
 from dnn.layers.base.columns import Columns
 from dnn.layers.base.forms import Forms, Signature, analyse, analyse_again
 from dnn.layers.base.input_spec import check_inputs
@@ -68,6 +69,9 @@ class Layer(WeightOwner, Configurable):
     _is_dnns: ClassVar[bool] = False
     _unrelated = frozenset({"_recorded", "_first_call", "_built_with", "_forms", "_inventory"})
     _warned_of_mask = False
+    # The values of `training` at which `audit` is to watch a call, and what it has seen.
+    _unaudited: frozenset[bool | None] = frozenset()
+    _made_in_call: audit.Made | None = None
     _first_call: RememberedLink | None = None
     _first_shapes: Any = None
     _columns: Columns | None = None
@@ -95,6 +99,8 @@ class Layer(WeightOwner, Configurable):
                 setattr(cls, name, stage(owner, getattr(cls, name)))
         analyse(cls, Layer.__mro__)
         cls._is_dnns = is_dnns(cls)
+        if not cls._is_dnns:
+            cls._unaudited = audit.EVERY_MODE
 
     @classmethod
     def _method_changed(cls) -> None:
@@ -215,6 +221,8 @@ class Layer(WeightOwner, Configurable):
         before = self.__dict__.get(name)
         if isinstance(before, Param):
             replacement.refuse(self, name, value)
+        elif self._held and self._held.places and ROLES[type(before)] == ROLES[type(value)] == 2:
+            self._held.refuse_replacing(self, name, value)
         public = name[0] != "_" and not self._per_call
         if public:
             assignments.note(self, name, value)
@@ -334,7 +342,8 @@ class Layer(WeightOwner, Configurable):
                 return pair.run(self, forms, args, options, weights)
         if not forms.call:
             raise forms.missing(self.label)
-        outputs = self.call(*args, **forms.call.options(kwargs, training, mask))
+        call = partial(audit.call, self, training) if training in self._unaudited else self.call
+        outputs = call(*args, **forms.call.options(kwargs, training, mask))
         return outputs if type(outputs) is Tensor else conversion.convert_outputs(outputs)
 
     def _pair_weights(self) -> list[Any]:

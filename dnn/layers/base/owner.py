@@ -16,6 +16,11 @@ from dnn.graph import LayerNode, Param, SymbolicTensor, Tensor, TensorLike
 from dnn.graph.context import Guard, context, overriding
 from dnn.layers.base import holdings
 
+HOW_TO_OWN = (
+    "Keep each such layer or weight in an attribute of the model or of one of its layers, or "
+    "give it to a `Lambda` in `arguments`."
+)
+
 
 class WeightOwner(LayerNode):
     """Finds weights and sublayers among its attributes, and in the containers there."""
@@ -198,6 +203,14 @@ class WeightOwner(LayerNode):
         """The losses added in this thread's last call, then the penalties on trainable weights."""
         return collect_losses(self._family(), self.trainable_weights)
 
+    def _hand_down(self, sublayers: Iterable[Any]) -> None:
+        """Give new sublayers the settings that reached the earlier ones."""
+        for sublayer in sublayers:
+            if not self._trainable:
+                sublayer.trainable = False
+            if self._learning_rate_multiplier != 1:
+                sublayer.learning_rate_multiplier = self._learning_rate_multiplier
+
     def _own_weights(self) -> list[Param]:
         return self._holdings().weights.copy()
 
@@ -215,6 +228,8 @@ class WeightOwner(LayerNode):
     def _holdings(self) -> holdings.Holdings:
         held = self._held
         if held is None or not held.is_current():
+            if held is not None:
+                held.refuse_displaced(self)
             held = vars(self)["_held"] = holdings.Holdings(self, ROLES)
         return held
 
@@ -230,7 +245,8 @@ class WeightOwner(LayerNode):
 
     def _parts_changed(self) -> None:
         """Hear that a weight, a sublayer or a container has been added or taken away."""
-        vars(self)["_held"] = None
+        if self._held is not None:
+            self._held.expire()
         if self._in_a_family and not self._per_call:
             vars(self)["_in_a_family"] = False
             holdings.changed()

@@ -9,15 +9,15 @@ from dnn.core.arguments import invalid, sizes
 from dnn.core.errors import warn
 from dnn.graph.probing import probe
 from dnn.graph.skipping import follow
-from dnn.layers.base import building
+from dnn.layers.base import audit, building
 from dnn.layers.base.layer import Layer
 
 
 class Lambda(Layer):
     """Return `function(inputs, **arguments)`, with `training` and `mask` too if it declares them.
 
-    The function is written in `dnn.ops`. Weights that it closes over are not this layer's, and are
-    not trained: subclass `Layer` for those. A saved model holds the function's name, not its code.
+    The function is written in `dnn.ops`. The layers and weights in `arguments` are this layer's
+    own, and are trained and saved. A saved model holds the function's name, not its code.
 
     Args:
         output_shape: Without the batch axis, or a function from the whole input shape to the whole
@@ -26,6 +26,7 @@ class Lambda(Layer):
     """
 
     _takes_strings = True
+    _unaudited = audit.EVERY_MODE
 
     def __init__(
         self,

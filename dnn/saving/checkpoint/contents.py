@@ -15,6 +15,7 @@ from dnn.layers.base import assignments
 from dnn.layers.base.columns import saved_columns
 from dnn.metrics import Metric
 from dnn.optimizers import Optimizer
+from dnn.saving import unowned
 from dnn.saving.checkpoint import changes, structure, tensors
 
 Scope = Literal["weights", "training", "model"]
@@ -40,6 +41,7 @@ class Contents:
 
     def __init__(self, model: Any, scope: Scope, extra: Any = None, compiled: bool = True) -> None:
         checks.read()  # Weights are never saved without the error that stopped them.
+        unowned.check(model)
         self.encoder = Encoder(keep_arrays=True)
         self.advice: list[str] = []
         self.losses: list[str] = []
