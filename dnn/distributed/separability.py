@@ -81,8 +81,9 @@ class _Run(Observer):
 
     divided, share, scale = True, 1.0, 1.0
 
-    def __init__(self, whole: "_Run | None") -> None:
+    def __init__(self, whole: "_Run | None", rows: range) -> None:
         self.events: list[_Event] = []
+        self._whole, self._rows = whole, rows
         self._means: list[Array] = []
         self._given = iter(whole._means) if whole else None
         self._hidden, self._floor = False, next_serial()
@@ -106,7 +107,16 @@ class _Run(Observer):
             self.note("add_loss", added, ())
         elif not outer:
             self.events.append(_Event("layer", inputs, self._arrays(outputs)))
+            self._go_on_from_whole(outputs)
         return outputs
+
+    def _go_on_from_whole(self, outputs: Any) -> None:
+        """In a deep model, rounding would otherwise grow from layer to layer."""
+        if self._whole and len(self.events) <= len(self._whole.events):
+            arrays = self._whole.events[len(self.events) - 1].outputs
+            for y, whole in zip(tree.flatten(outputs), arrays, strict=False):
+                if y is not None and (taken := _rows_of(whole, y._data, self._rows)) is not None:
+                    y._array = taken
 
     def ran(self, node: Any, inputs: Sequence[Tensor], outputs: Sequence[Array]) -> None:
         if isinstance(node, _CustomGradient):  # It may clip or normalise the gradient.
@@ -128,7 +138,7 @@ class _Run(Observer):
 def _try(model: Any, given: Arguments, rows: int, training: bool | None) -> list[int]:
     runs: list[_Run] = []
     for part in (_WHOLE, *_PARTS):
-        run = _Run(runs[0] if runs else None)
+        run = _Run(runs[0] if runs else None, part)
         runs.append(run)
         args, kwargs = _sample(given, rows, np.array(part) % rows)
         fields = {name: getattr(context, name) for name in ("outermost_calls", "masks_received")}
@@ -216,15 +226,23 @@ def _result(name: str, inputs: list[str], outputs: list[str]) -> str:
 
 def _relation(whole: Array, part: Array, rows: range) -> str:
     """Tell whether `part` equals `whole`, or is these `rows` of it along one axis."""
-    axes = [axis for axis in range(whole.ndim) if whole.shape[axis] != part.shape[axis]]
-    if not axes:
+    if whole.shape == part.shape:
         is_key = whole.dtype == np.uint64 and whole.shape == (2,)
         return _SAME if _close(whole, part) else _ROWS if is_key else _OTHER
+    taken = _rows_of(whole, part, rows)
+    return _ROWS if taken is not None and _close(taken, part) else _OTHER
+
+
+def _rows_of(whole: Array, part: Array, rows: range) -> Array | None:
+    """Return what `part` should be, if its shape is that of some rows of `whole`."""
+    axes = [i for i, (m, n) in enumerate(zip(whole.shape, part.shape, strict=False)) if m != n]
+    if len(axes) != 1 or (whole.ndim, whole.dtype) != (part.ndim, part.dtype):
+        return None
     each, rest = divmod(whole.shape[axes[0]], len(_WHOLE))
-    if len(axes) > 1 or rest or part.shape[axes[0]] != each * len(rows):
-        return _OTHER
-    taken = _on_host(whole).take(range(each * rows.start, each * rows.stop), axes[0])
-    return _ROWS if _close(taken, part) else _OTHER
+    if rest or part.shape[axes[0]] != each * len(rows):
+        return None
+    with xumo.Device.of(whole):
+        return whole[(*[slice(None)] * axes[0], slice(each * rows.start, each * rows.stop))].copy()
 
 
 def _close(first: Array, second: Array) -> bool:
