@@ -38,15 +38,19 @@ _verdicts: WeakKeyDictionary[Any, dict[Hashable, Any]] = WeakKeyDictionary()
 def output_ranks(model: Any, given: Arguments, rows: int, training: bool | None) -> list[int]:
     """Return the `ndim` of each output, if ranks can divide this call of `rows` rows; else []."""
     layers, known = model._family(), _verdicts.setdefault(model, {})
-    own = [value for layer in layers if not layer._is_dnns for value in vars(layer).values()]
-    switches = [_kind(value, rows) for value in own if isinstance(value, int | float | str)]
-    key = training, len(layers), *switches, *(_kind(x, rows) for x in tree.flatten(given))
+    key = training, len(layers), *switches(layers), *(_kind(x, rows) for x in tree.flatten(given))
     if key not in known and not all(layer.built for layer in layers):
         known[key] = _UNTRIED  # A real call must come first, and make the weights.
         return []
     if known.get(key, _UNTRIED) is _UNTRIED:
         known[key] = _try(model, given, rows, training)
     return list(known[key])
+
+
+def switches(layers: Sequence[Any]) -> list[Hashable]:
+    """Return the attributes of a user's layers, as far as a branch is likely to depend on them."""
+    own = (value for layer in layers if not layer._is_dnns for value in vars(layer).values())
+    return [_kind(value, 0) for value in own if isinstance(value, int | float | str)]
 
 
 def forget() -> None:

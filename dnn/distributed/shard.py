@@ -12,8 +12,9 @@ from dnn.distributed import agreeing, separability
 from dnn.distributed.buckets import weighted_sums
 from dnn.graph import Param, Tensor
 from dnn.graph.context import context, overriding
+from dnn.graph.link import Link, record
+from dnn.graph.node import LayerNode
 from dnn.graph.tensor import wrap
-from dnn.ops.primitive import Primitive
 from dnn.ops.ranks import mean_over_ranks
 from dnn.xumo import Array
 
@@ -84,10 +85,10 @@ class WholeShard:
         if shard is None:
             return run(args, kwargs, training)
         rows, self._rows = round(shard.rows / shard.share), shard
-        added = context.added_losses
+        added, cut = context.added_losses, _Crossing(shard, joins=False).take
         before = {layer: losses for layer, (_, losses) in added.items()}
         args, kwargs = tree.map_structure(
-            lambda x: _across(_CUT, x, shard) if separability.has_rows(x, rows) else x,
+            lambda x: cut(x) if separability.has_rows(x, rows) else x,
             (args, kwargs),
         )
         with overriding(shard=shard, first_row=shard.first_row):
@@ -96,7 +97,7 @@ class WholeShard:
                 number, losses = added[layer]
                 old = set(map(id, before.get(layer, ())))
                 added[layer] = number, [x if id(x) in old else mean_over_ranks(x) for x in losses]
-        return tree.map_structure(lambda y: _across(_JOIN, y, shard), outputs)
+        return tree.map_structure(_Crossing(shard, joins=True).take, outputs)
 
     def _divide(self, model: Any, given: Any, training: Any) -> RowShard | None:
         world, tensors = self._world, [x for x in tree.flatten(given) if isinstance(x, Tensor)]
@@ -115,25 +116,29 @@ def _like(array: Array, like: Tensor) -> Tensor:
         return wrap(array.astype(like.dtype, copy=False))
 
 
-def _across(op: Primitive, x: Tensor | None, shard: RowShard) -> Any:
-    """Take a tensor into or out of a divided call, with its mask and its logits."""
-    if x is None:
-        return None
-    y = op._at_once((x,), {"shard": shard})
-    y.mask = _across(op, x.mask, shard)
-    if x._logits is not None and op is _JOIN:
-        y._logits = (*x._logits[:2], _across(op, x._logits[2], shard))
-    return y
+class _Crossing(LayerNode):
+    """Cuts a rank's rows from a tensor that enters a divided call, or `joins` all that leave it.
 
+    Outside such a call every rank has the true gradient. Inside, it is divided by the share.
+    """
 
-# Outside a divided call every rank has the true gradient. Inside, it is divided by the share.
-_CUT: Primitive = Primitive(
-    "rows_of_rank",
-    lambda xp, x, shard: x[shard.first_row : shard.first_row + shard.rows],
-    lambda dy, y, x, shard: _JOIN(dy * shard.share, shard=shard),
-)
-_JOIN: Primitive = Primitive(
-    "rows_of_all_ranks",
-    lambda xp, x, shard: shard.joined(x),
-    lambda dy, y, x, shard: _CUT(dy, shard=shard) * shard.scale,
-)
+    def __init__(self, shard: RowShard, *, joins: bool) -> None:
+        self._shard, self._joins = shard, joins
+
+    def take(self, x: Tensor | None) -> Any:
+        """Return the tensor on the other side, with its mask and its logits."""
+        if x is None:
+            return None
+        shard, array = self._shard, x._data
+        with xumo.Device.of(array):
+            array = shard.joined(array) if self._joins else array[shard.first_row :][: shard.rows]
+            (y,) = record(self, (x,), (array,), {})
+        y.mask = self.take(x.mask)
+        if x._logits is not None and self._joins:
+            y._logits = (*x._logits[:2], self.take(x._logits[2]))
+        return y
+
+    def _pull_back(self, link: Link, dys: Any, needs: tuple[bool, ...]) -> Any:
+        shard = self._shard
+        back = _Crossing(shard, joins=not self._joins).take
+        return [back(dys[0]) * shard.scale if self._joins else back(dys[0] * shard.share)]

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager, closing
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -75,6 +76,8 @@ class Ranks(Team):
 
     defers_checks = False
     _shard: RowShard | WholeShard
+    _tried: tuple[list[Any], list[Any]]
+    _whole_batch: Callable[[], Any]
 
     def __init__(self, world: Any, model: Any, mode: str) -> None:
         self._world, self._model, self._mode = world, model, mode
@@ -92,6 +95,8 @@ class Ranks(Team):
         divided = all(world.gather("the start of an epoch", self._can_divide(batches, device)))
         division = Division(world.rank, world.size) if divided else Division(0, 1)
         batches.divide(division)
+        own = [layer for layer in model._family() if divided and not layer._is_dnns]
+        self._tried = own, separability.switches(own)
         may_build = self._required and not divided
         with closing(batches.epoch(device, first)) as drawn:
             for part, data in drawn:
@@ -101,6 +106,7 @@ class Ranks(Team):
                 if len(set(digests)) > 1:  # The loaders draw at random, each in its own way.
                     part, data = self._from_first_rank(part, division, device)
                     counts = tuple(world.gather("the rows of a step", part.rows))
+                self._whole_batch = partial(_whole_batch, batches, part, device)
                 self._shard = RowShard(world, list(counts)) if divided else WholeShard(world)
                 yield part.origin, data
                 if may_build:  # The first step may have made weights.
@@ -111,6 +117,7 @@ class Ranks(Team):
 
     def sharing(self, step: Callable[[Any], Any]) -> Callable[[Any], Any]:
         def shared(data: Any) -> Any:
+            data = self._widened(data)
             shard, model = self._shard, self._model
             if isinstance(shard, WholeShard):
                 logs = plain_logs(self._run(step, data))
@@ -123,7 +130,7 @@ class Ranks(Team):
         return shared
 
     def outputs(self, predict: Callable[[Any], Any], data: Any) -> list[Any]:
-        own = self._run(predict, data)
+        own = self._run(predict, self._widened(data))
         if isinstance(self._shard, WholeShard):
             return [self._world.broadcast("the predictions", own)]
         parts = self._world.gather("the predictions", [own] if self._shard.rows else [])
@@ -133,6 +140,14 @@ class Ranks(Team):
         if stop := any(self._world.gather(f"`{flag}`", bool(getattr(model, flag)))):
             setattr(model, flag, True)
         return stop
+
+    def _widened(self, data: Any) -> Any:
+        """Return the whole batch instead, if a callback has switched a layer since its trial."""
+        layers, switches = self._tried
+        if separability.switches(layers) == switches:
+            return data
+        self._shard = WholeShard(self._world)
+        return self._whole_batch()
 
     def _run(self, step: Callable[[Any], Any], data: Any) -> Any:
         with overriding(shard=self._shard, first_row=self._shard.first_row):
@@ -154,6 +169,12 @@ class Ranks(Team):
         x = moved(unpack_x_y_sample_weight(batch)[0], device)
         ranks = separability.output_ranks(model, ((x,), {}), row_count(batch), self._training)
         return bool(ranks) and (predicts or _scores_rows_alone(model._compiled, ranks))
+
+
+def _whole_batch(batches: Batches, part: Part, device: xumo.Device) -> Any:
+    if isinstance(batches, ArrayBatches):
+        return moved(batches.samples.take(part.origin), device)
+    return moved(part.batch, device)
 
 
 def _scores_rows_alone(compiled: Any, ranks: list[int]) -> bool:

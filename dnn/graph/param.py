@@ -257,6 +257,7 @@ class Param(Tensor):
     def numpy(self) -> NDArray[Any]:
         checks.read()  # A callback must not see weights without the error that stopped them.
         self._check_conversion()
+        context.reads += 1
         self._catch_up()
         with UPDATING:
             return xumo.to_cpu(self._array).copy()

@@ -60,6 +60,7 @@ BY_BATCH = {
     "time_major_noise": lambda _, x: x + ops.transpose(dnn.random.normal(x.shape[::-1])),
     "numpy_noise": lambda _, x: x + np.random.normal(size=x.shape).astype("float32"),
     "python_coin": lambda _, x: x * 2 if random.random() < 0.3 else x,
+    "drawn_coin": lambda _, x: x - ops.mean(x, 0) if dnn.random.uniform(()) < 0.01 else x,
     "counting": counting,
     "clipped_backward": lambda _, x: clipped_backward(x),
 }
@@ -77,6 +78,42 @@ def generator_of_its_own(ranks, folder):
     generator = np.random.default_rng(3)
     model = classifier(layers.Lambda(lambda x: x * generator.random(x.shape, "float32")))
     return fitted(model, *table()), model.predict(table()[0], 8)
+
+
+@case
+def layer_that_is_switched_within_an_epoch(ranks, folder):
+    layer = Doing(lambda layer, x: x - ops.mean(x, 0) if layer.mixes else x)
+    layer.mixes, found = False, []
+    switch = dnn.callbacks.LambdaCallback(
+        on_train_batch_begin=lambda batch, _: setattr(layer, "mixes", batch == 1)
+    )
+    model = classifier(layer, metrics=["accuracy"])
+    found += [fitted(model, *table(), callbacks=switch)]
+    return found, fitted(model, Batches(8), batch_size=None, callbacks=switch)
+
+
+class Variational(dnn.Model):
+    """Two built-in models, which the ranks divide, under a step that they do not."""
+
+    def __init__(self):
+        super().__init__()
+        penalised = layers.Dense(4, activity_regularizer="l1")
+        self.encoder = dnn.Sequential([layers.Dense(5), layers.BatchNormalization(), penalised])
+        self.decoder = dnn.Sequential([layers.Dropout(0.2), layers.Dense(4, "sigmoid")])
+
+    def call(self, x):
+        mean, ln_var = ops.split(self.encoder(x["table"]), 2, axis=1)
+        self.add_loss(ops.sum(mean**2 + ops.exp(ln_var) - ln_var) / 20)
+        return self.decoder(ops.gaussian(mean, ln_var))
+
+
+@case
+def models_inside_one_that_mixes_rows(ranks, folder):
+    x, model = table(30)[0], Variational()
+    model.compile(dnn.optimizers.SGD(0.1), "binary_crossentropy")
+    data = {"table": x}, (x > 0).astype("float32")
+    steps = [model.train_on_batch(*data) for _ in range(3)]
+    return steps, fitted(model, *data), model.evaluate(*data, verbose=0)
 
 
 @case
