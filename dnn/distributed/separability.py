@@ -68,7 +68,7 @@ def _kind(value: Any, rows: int) -> Hashable:
         return value.ndim, has_rows(value, rows), value.mask is None, value.requires_grad
     if isinstance(value, int | float):
         return bool(value)
-    return value if isinstance(value, str) else type(value)
+    return value if isinstance(value, str) else type(value).__name__
 
 
 class _Event(NamedTuple):

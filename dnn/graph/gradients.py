@@ -100,7 +100,9 @@ def gradients(
     return _BACKWARD_PASS.run(*arguments)
 
 
-def _of_all_ranks(found: list[Any], asked: Sequence[Tensor] | None, create_graph: bool) -> Any:
+def _of_all_ranks(
+    found: list[Any], asked: Sequence[Tensor] | None, create_graph: bool
+) -> list[Any]:
     """Make the gradients of weights those of the global batch, before anybody looks at them."""
     assert context.shard is not None
     pairs = found if asked is None else list(zip(asked, found, strict=True))

@@ -5,7 +5,7 @@ from typing import Any
 from dnn.core.errors import DNNValueError
 from dnn.core.members import members
 from dnn.data.arrays import unpack_x_y_sample_weight
-from dnn.data.batches import Batches
+from dnn.data.batches import ArrayBatches, Batches
 from dnn.data.class_weights import ClassWeights
 from dnn.graph import Tensor
 from dnn.graph.context import dry_run
@@ -56,5 +56,5 @@ def continue_pass(model: Any, batches: Batches, initial_epoch: int) -> None:
         return
     if initial_epoch:
         batches.follow(initial_epoch * batches._limit)
-    elif batches.shuffler and batches.can_shuffle and not batches.deals_batches:
+    elif batches.shuffler and isinstance(batches, ArrayBatches):
         batches.follow(steps)

@@ -16,8 +16,7 @@ from dnn.graph import Param, Tensor, checks
 from dnn.graph.context import Guard, context
 from dnn.graph.gradients import follows_from_record, gradients
 from dnn.graph.skipping import skip
-from dnn.graph.tensor import as_tensor
-from dnn.graph.tensor import traces
+from dnn.graph.tensor import as_tensor, traces
 from dnn.metrics import Metric
 from dnn.training import unowned
 from dnn.training.compiled import count_batch
