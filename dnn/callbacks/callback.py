@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
@@ -134,6 +135,14 @@ def plain_logs(logs: Logs) -> Logs:
         else:
             plain[name] = value
     return dict(sorted(plain.items()))
+
+
+def despite_deletion(write: Callable[[], Any]) -> None:
+    """Call a function that makes its folder and writes there; again, if that went meanwhile."""
+    try:
+        write()
+    except FileNotFoundError:
+        write()
 
 
 def overrides(callback: Callback, name: str) -> bool:

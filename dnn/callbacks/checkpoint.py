@@ -1,17 +1,26 @@
 """Saving the model as it trains."""
 
+import itertools
 import math
 import os
 import re
 import string
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from dnn import xumo
-from dnn.callbacks.callback import Callback, Logs, local_path, plain_logs, step_period
+from dnn.callbacks import fingerprints
+from dnn.callbacks.callback import (
+    Callback,
+    Logs,
+    despite_deletion,
+    local_path,
+    plain_logs,
+    step_period,
+)
 from dnn.callbacks.monitor import MonitorCallback, epoch_keys, optional_number
 from dnn.core import arguments, checks, hooks
 from dnn.core.communicator import on_first
@@ -31,8 +40,9 @@ class ModelCheckpoint(MonitorCallback):
     Args:
         filepath: May hold fields, as in `"{epoch:02d}-{val_loss:.2f}.h5"`: `epoch`, any key of the
             logs, and `batch` if `save_freq` is a number.
-        save_best_only: Saves only when `monitor` improves. The file records its score, so a later
-            process does not replace it with a worse model either.
+        save_best_only: Saves only when `monitor` improves. The file records its score, so a run
+            that is resumed does not replace it with a worse model either. The better file of
+            another run is kept beside it, as `earlier-1-<name>`.
         initial_value_threshold: The score to beat at first.
         keep_last: Deletes all but the last so many of the files that this callback has written.
     """
@@ -71,7 +81,9 @@ class ModelCheckpoint(MonitorCallback):
             )
         self._epoch = self._steps = 0
         self._written: list[list[str]] = []
-        self._inherited: str | None = None
+        # Where the better files of other runs have been moved, and their scores.
+        self._set_aside: dict[Path, float] = {}
+        self._origin: dict[str, Any] = {}
 
     def on_train_begin(self, logs: Any = None) -> None:
         template, run = _Template(self.filepath), self._run
@@ -81,7 +93,10 @@ class ModelCheckpoint(MonitorCallback):
         known = template.keys if keys is None else keys
         trial = dict.fromkeys(known, _AnyValue()) | self._counts(0)
         self.model._check_saving(template.path(template.fill(trial), True), self.save_weights_only)
-        self._inherited = None
+        if self.save_best_only:
+            scored = run and (run.validation if self.monitor.startswith("val_") else run.batches)
+            weights = fingerprints.checksum(self.model.weights)
+            self._origin = {"data": fingerprints.summary(scored), "weights": weights}
 
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
         self._epoch = epoch
@@ -100,12 +115,10 @@ class ModelCheckpoint(MonitorCallback):
 
     def on_train_end(self, logs: Any = None) -> None:
         super().on_train_end(logs)
-        if self._inherited:
-            warn(
-                f"{self._inherited!r} still holds the model of an earlier run, since this one did "
-                f"not beat its {self.monitor} of {self.best:.5g}. To start afresh, delete the file "
-                "or choose another `filepath`."
-            )
+        for path, score in self._set_aside.items():
+            if self.best is not None and not self._better()(score, self.best):
+                on_first("deleting a checkpoint", partial(path.unlink, missing_ok=True))
+        self._set_aside = {}
 
     def saved_state(self) -> dict[str, Any]:
         return super().saved_state() | {"filepath": self.filepath, "written": list(self._written)}
@@ -126,14 +139,17 @@ class ModelCheckpoint(MonitorCallback):
         if self._awaits_validation(template.keys, logs) or is_spoiled(self, logs):
             return
         fields = template.fill(logs | self._counts(batch))
-        path, record = template.path(fields), None
-        if score is not None:
-            if self._holds_better(path, score):
-                return
-            record = {"monitor": self.monitor, "score": score}
-        with self._scored_weights() if self.save_best_only else nullcontext():
-            self.model._save(path, self.save_weights_only, record)
-        self.best, self._inherited = self.best if score is None else score, None
+        path = template.path(fields)
+        if score is None:
+            despite_deletion(partial(self.model._save, path, self.save_weights_only))
+        elif self._holds_better(path, score):
+            return
+        else:
+            with self._scored_weights():
+                record = self._origin | {"monitor": self.monitor, "score": score}
+                record["weights"] = fingerprints.checksum(self.model.weights)
+                despite_deletion(partial(self.model._save, path, self.save_weights_only, record))
+            self.best = score
         self._say(f"Epoch {self._epoch + 1}: saved {path}")
         if self.keep_last:
             self._written = [*(old for old in self._written if old != fields), fields]
@@ -142,8 +158,6 @@ class ModelCheckpoint(MonitorCallback):
                 on_first("deleting a checkpoint", partial(oldest.unlink, missing_ok=True))
 
     def _is_new_best(self, score: float) -> bool:
-        if self._inherited and score == self.best:  # The same seeded script has been run again.
-            return True
         improved = self._is_improvement(score, self.best)
         if self.best is not None:
             change = f"improved from {self.best:.5g} to {score:.5g}"
@@ -156,7 +170,10 @@ class ModelCheckpoint(MonitorCallback):
         return missing and not self._period and self._skips_validation()
 
     def _holds_better(self, path: str, score: float) -> bool:
-        """Tell whether the file has a better model, and if so take its score as the best."""
+        """Tell whether the file has a better model of this run, and if so take its score.
+
+        That of another run is moved out of the way.
+        """
         record = None
         with suppress(FileNotFoundError, DNNValueError):  # Damaged or foreign, it has no score.
             record = self.model._read_extra(path)
@@ -164,16 +181,30 @@ class ModelCheckpoint(MonitorCallback):
             return False
         if not isinstance(record.get("score"), float) or not self._better()(record["score"], score):
             return False
+        if not self._continues(record):
+            if aside := on_first("keeping a checkpoint", partial(_move_aside, Path(path))):
+                self._set_aside[aside] = record["score"]
+                self._say(f"Epoch {self._epoch + 1}: moved an earlier run's {path} to {aside}")
+            return False
         self.best = record["score"]
-        # A run that goes on from a later epoch, or from a backup, expects to find its own file.
-        self._inherited = None if self._run and self._run.continues else path
         self._say(f"Epoch {self._epoch + 1}: kept {path}, whose {self.monitor} is {self.best:.5g}")
         return True
+
+    def _continues(self, record: dict[str, Any]) -> bool:
+        """Tell whether this run goes on from that of a file, and is scored on the same data."""
+        loaded = record.get("weights", -1) == self._origin.get("weights")
+        resumed = loaded or bool(self._run and self._run.continues)
+        return resumed and fingerprints.may_be_same(record.get("data"), self._origin.get("data"))
 
     def _without_validation(self) -> str:
         if self._period:
             return " A step has no validation scores: monitor another key, or save by epochs."
         return super()._without_validation()
+
+
+def _move_aside(path: Path) -> Path:
+    names = (path.with_name(f"earlier-{number}-{path.name}") for number in itertools.count(1))
+    return path.rename(next(name for name in names if not name.exists()))
 
 
 def is_spoiled(callback: Callback, logs: Logs) -> bool:

@@ -8,11 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from dnn.callbacks.callback import Callback, local_path
-from dnn.core import arguments, files
+from dnn.callbacks.callback import Callback, despite_deletion, local_path
+from dnn.core import arguments, files, names
 from dnn.core.errors import DNNValueError
 
 _MISSING = "NA"
+_APPEND = os.O_WRONLY | os.O_APPEND | getattr(os, "O_BINARY", 0)
+# Cells that another program has written in another encoding go back as they came.
+_KEEP_BYTES = "surrogateescape"
 # A spreadsheet runs a cell that starts with one of these as a formula.
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
@@ -40,32 +43,47 @@ class CSVLogger(Callback):
         path = Path(self.filename)
         path.parent.mkdir(parents=True, exist_ok=True)
         with path.open("a" if self.append else "w"):
-            text = path.read_bytes().decode("utf-8-sig") if path.is_file() else ""
-        self._table = list(filter(None, csv.reader(io.StringIO(text), delimiter=self.sep)))
-        if self._table and "epoch" not in self._table[0]:
+            text = path.read_bytes().decode("utf-8-sig", _KEEP_BYTES) if path.is_file() else ""
+        rows = csv.reader(
+            io.StringIO(text, newline=""), delimiter=self.sep, skipinitialspace=self.sep != " "
+        )
+        try:
+            self._table = [row for row in rows if any(map(str.strip, row))]
+        except csv.Error as error:
             raise DNNValueError(
-                f"CSVLogger cannot append to {self.filename!r}: its header {self._table[0]} has "
+                f"CSVLogger cannot append to {self.filename!r}: {error}, in line {rows.line_num}. "
+                "Pass another file."
+            ) from None
+        if self._table and "epoch" not in self._columns():
+            raise DNNValueError(
+                f"CSVLogger cannot append to {self.filename!r}: its header {self._table[0]!a} has "
                 "no column 'epoch'. Pass the `separator` that wrote it, or another file."
             )
         if text and not text.endswith("\n"):
             self._rewrite()
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
-        keys = sorted(logs or {})
-        row = {"epoch": str(epoch)} | {_cell(key): _cell(logs[key]) for key in keys}
-        new = []
+        logs = logs or {}
+        row = {"epoch": str(epoch)}
+        for key in sorted(logs):
+            name = _cell(key).strip()
+            row[names.unused(name, set(row), {}) if name in row else name] = _cell(logs[key])
+        written = len(self._table)
         if not self._table:
             # As in Keras, there are columns for a validation that may come later.
-            later = not any(key.startswith("val_") for key in keys)
-            new.append([*row, *(f"val_{key}" for key in keys if later)])
-        elif added := [key for key in row if key not in self._table[0]]:
-            header, *rows = self._table
+            later = not any(key.startswith("val_") for key in logs)
+            self._table.append([*row, *(f"val_{key}" for key in sorted(logs) if later)])
+        elif added := [key for key in row if key not in self._columns()]:
+            width = max(map(len, self._table))
+            header, *rows = (old + [""] * (width - len(old)) for old in self._table)
             self._table = [header + added, *(old + [_MISSING] * len(added) for old in rows)]
             self._rewrite()
-        new.append([row.get(key, _MISSING) for key in (self._table or new)[0]])
-        with open(self.filename, "ab") as file:
-            file.write(self._encoded(new))
-        self._table += new
+        self._table.append([row.get(key, _MISSING) for key in self._columns()])
+        try:
+            with open(os.open(self.filename, _APPEND), "ab") as file:
+                file.write(self._encoded(self._table[written:]))
+        except FileNotFoundError:  # Somebody has deleted it, and gets the whole table again.
+            self._rewrite()
 
     def saved_state(self) -> dict[str, Any]:
         return {"filename": self.filename, "table": list(self._table)}
@@ -76,13 +94,17 @@ class CSVLogger(Callback):
             self._rewrite()
 
     def _rewrite(self) -> None:
-        if os.path.isfile(self.filename):  # A pipe or a terminal cannot take back what it was sent.
-            files.replace(self.filename, self._encoded(self._table))
+        # A pipe or a terminal cannot take back what it was sent.
+        if os.path.isfile(self.filename) or not os.path.exists(self.filename):
+            despite_deletion(lambda: files.replace(self.filename, self._encoded(self._table)))
+
+    def _columns(self) -> list[str]:
+        return [name.strip() for name in self._table[0]]
 
     def _encoded(self, rows: list[list[str]]) -> bytes:
         text = io.StringIO()
         csv.writer(text, delimiter=self.sep).writerows(rows)
-        return text.getvalue().encode()
+        return text.getvalue().encode("utf-8", _KEEP_BYTES)
 
 
 def _cell(value: Any) -> str:

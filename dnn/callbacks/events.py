@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from dnn.callbacks.callback import Logs
+from dnn.callbacks.callback import Logs, despite_deletion
 from dnn.core import extras
 
 _BINS = 30
@@ -31,11 +31,10 @@ class EventFile:
     """A new file in `folder`. It is open only during a write, so a crash loses nothing."""
 
     def __init__(self, folder: str) -> None:
-        os.makedirs(folder, exist_ok=True)
         seconds, fraction = divmod(time.time_ns(), 10**9)
         name = f"events.out.tfevents.{seconds}.{fraction:09d}.{os.getpid()}"
         self._path = os.path.abspath(os.path.join(folder, name))
-        self._write(file_version="brain.Event:2")
+        despite_deletion(self._append)
 
     def scalars(self, pattern: str, logs: Logs, step: int) -> None:
         """Write each number under its formatted key, and the items of an array as `key/index`."""
@@ -73,9 +72,17 @@ class EventFile:
         self._write(graph_def=require_tensorboard()[1](node=listed).SerializeToString())
 
     def _write(self, **fields: Any) -> None:
+        despite_deletion(functools.partial(self._append, fields))
+
+    def _append(self, *events: dict[str, Any]) -> None:
+        """Add to the file, or start it again if somebody has deleted it."""
         event, _, writer = require_tensorboard()
+        if not os.path.exists(self._path):
+            os.makedirs(os.path.dirname(self._path), exist_ok=True)
+            events = {"file_version": "brain.Event:2"}, *events
         with open(self._path, "ab") as file:
-            writer(file).write(event(wall_time=time.time(), **fields).SerializeToString())
+            for fields in events:
+                writer(file).write(event(wall_time=time.time(), **fields).SerializeToString())
 
 
 def _png(grey: Any) -> bytes:

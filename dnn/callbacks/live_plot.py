@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from dnn.callbacks import plots
-from dnn.callbacks.callback import Callback, local_path
+from dnn.callbacks.callback import Callback, despite_deletion, local_path
 from dnn.callbacks.history import History
 from dnn.callbacks.progress import in_notebook
 from dnn.core import arguments, files
@@ -98,6 +98,6 @@ class LivePlot(Callback):
         if self.filepath:  # Replaced whole, for a viewer that is watching it.
             picture = io.BytesIO()
             figure.savefig(picture, format=Path(self.filepath).suffix[1:], dpi=150)
-            files.replace(self.filepath, picture.getvalue())
+            despite_deletion(lambda: files.replace(self.filepath, picture.getvalue()))
         now = time.monotonic()
         self._due = now + max(self.interval, _REST * (now - start)) if self.interval else now

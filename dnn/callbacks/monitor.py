@@ -40,11 +40,11 @@ class MonitorCallback(Callback):
         self._undefined: set[int] | None = set()
 
     def saved_state(self) -> dict[str, Any]:
-        names = ("monitor", "_seen", *self._kept)
+        names = ("monitor", "mode", "_seen", *self._kept)
         return {name.lstrip("_"): getattr(self, name) for name in names}
 
     def restore_state(self, state: dict[str, Any]) -> None:
-        if state["monitor"] == self.monitor:
+        if state["monitor"] == self.monitor and state.get("mode", self.mode) == self.mode:
             for name in ("_seen", *self._kept):
                 setattr(self, name, state[name.lstrip("_")])
             self._undefined = set() if self.best is None else None

@@ -1,5 +1,7 @@
 """ModelCheckpoint."""
 
+import os
+
 import numpy as np
 import pytest
 
@@ -71,12 +73,23 @@ def test_the_best_score_outlives_the_process(only_weights):
         return seen.taken
 
     first = run([3, 1, 2])
-    with pytest.warns(UserWarning, match="earlier run.*score of 1"):
-        run([2, 1.5, 4])
     run([9, 2], initial_epoch=1)
+    loaded = seeded()
+    loaded.load_weights("m.h5")
+    fit(loaded, scripted([2]), best_only(save_weights_only=only_weights))
     assert weights_in("m.h5") == first[1]
     assert run([3, 2, 1])[2] == weights_in("m.h5")
     assert run([2, 0.5])[1] == weights_in("m.h5")
+    assert os.listdir() == ["m.h5"]
+
+
+@pytest.mark.parametrize("options", [{}, {"initial_epoch": 1, "x": X + 1}])
+@pytest.mark.cpu_only
+def test_another_run_gets_its_own_best_and_the_better_file_is_kept(options):
+    first, second = seeded(), seeded()
+    fit(first, scripted([1]), best_only())
+    fit(second, scripted([4, 3, 2]), best_only(), epochs=3, **options)
+    assert (weights_in("m.h5"), weights_in("earlier-1-m.h5")) == (weights(second), weights(first))
 
 
 @pytest.mark.cpu_only
