@@ -3,6 +3,7 @@
 import csv
 import io
 import os
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
@@ -54,7 +55,7 @@ class CSVLogger(Callback):
                 f"CSVLogger cannot append to {self.filename!r}: {error}, in line {rows.line_num}. "
                 "Pass another file."
             ) from None
-        if self._table and "epoch" not in self._columns():
+        if self._table and "epoch" not in self._columns(["epoch"]):
             raise DNNValueError(
                 f"CSVLogger cannot append to {self.filename!r}: its header {self._table[0]!a} has "
                 "no column 'epoch'. Pass the `separator` that wrote it, or another file."
@@ -73,12 +74,12 @@ class CSVLogger(Callback):
             # As in Keras, there are columns for a validation that may come later.
             later = not any(key.startswith("val_") for key in logs)
             self._table.append([*row, *(f"val_{key}" for key in sorted(logs) if later)])
-        elif added := [key for key in row if key not in self._columns()]:
+        elif added := [key for key in row if key not in self._columns(row)]:
             width = max(map(len, self._table))
             header, *rows = (old + [""] * (width - len(old)) for old in self._table)
             self._table = [header + added, *(old + [_MISSING] * len(added) for old in rows)]
             self._rewrite()
-        self._table.append([row.get(key, _MISSING) for key in self._columns()])
+        self._table.append([row.get(key, _MISSING) for key in self._columns(row)])
         try:
             with open(os.open(self.filename, _APPEND), "ab") as file:
                 file.write(self._encoded(self._table[written:]))
@@ -98,8 +99,10 @@ class CSVLogger(Callback):
         if os.path.isfile(self.filename) or not os.path.exists(self.filename):
             despite_deletion(lambda: files.replace(self.filename, self._encoded(self._table)))
 
-    def _columns(self) -> list[str]:
-        return [name.strip() for name in self._table[0]]
+    def _columns(self, keys: Collection[str]) -> list[str]:
+        """Return the header, with the names that are among `keys` spelt as they are there."""
+        header, spelt = [name.strip() for name in self._table[0]], {k.lower(): k for k in keys}
+        return [name if name in keys else spelt.get(name.lower(), name) for name in header]
 
     def _encoded(self, rows: list[list[str]]) -> bytes:
         text = io.StringIO()

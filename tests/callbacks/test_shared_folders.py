@@ -135,14 +135,14 @@ def test_training_outlives_the_folder_of_its_files():
 
 def table(path):
     with open(path, newline="", encoding="latin-1") as file:
-        return [{key.strip(): cell for key, cell in row.items()} for row in csv.DictReader(file)]
+        return [{key.strip().lower(): cell for key, cell in row.items()} for row in csv.DictReader(file)]
 
 
 @pytest.mark.parametrize(
     "content",
     [
         "epoch,loss,note\r\n0,0.5,naïve\r\n".encode("cp1252"),
-        'epoch , loss, "note"\n0,0.5,naïve'.encode("latin-1"),
+        'Epoch , LOSS, "note"\n0,0.5,naïve'.encode("latin-1"),
         "note,loss,epoch\rnaïve,0.5,0\r,,\r".encode("latin-1"),
         "epoch,note,loss,more\n0,naïve,0.5\n".encode("latin-1"),
     ],
