@@ -138,7 +138,7 @@ class BackupAndRestore(Callback):
         if self.double_checkpoint and is_first():
             with suppress(FileNotFoundError):
                 self._latest.replace(self._previous)
-        extra = {"position": position, "steps": self._steps, "callbacks": states}
+        extra: dict[str, Any] = {"position": position, "steps": self._steps, "callbacks": states}
         extra |= {"fits": self._fits, "settings": self._settings}
         despite_deletion(lambda: self.model._save(self._latest, extra=extra))
 

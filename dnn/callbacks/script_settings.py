@@ -70,4 +70,4 @@ def _is_plain(value: Any) -> bool:
     return isinstance(value, int | float | str | None)
 
 
-_arguments = functools.lru_cache(256)(argument_names)
+_arguments: Callable[[Any], list[str]] = functools.lru_cache(256)(argument_names)

@@ -57,6 +57,13 @@ class StateOwner(Configurable):
         self._undecayed: set[Param] = set()
         self._undecayed_names: list[str] = []
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        if "_averages" not in state:  # A pickle of dnn 0.1.0.
+            self._averages = MovingAverages(self._iterations)
+            for weight, kept in self._kept.items() if self.use_ema else ():
+                self._averages.add(weight, kept[AVERAGE])
+
     def __setattr__(self, name: str, value: Any) -> None:
         slot = _COMMON_SLOTS.get(name) or self._optional_slots.get(name)
         if slot and value and any(slot not in kept for kept in getattr(self, "_kept", {}).values()):

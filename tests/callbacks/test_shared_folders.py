@@ -135,7 +135,9 @@ def test_training_outlives_the_folder_of_its_files():
 
 def table(path):
     with open(path, newline="", encoding="latin-1") as file:
-        return [{key.strip().lower(): cell for key, cell in row.items()} for row in csv.DictReader(file)]
+        return [
+            {key.strip().lower(): cell for key, cell in row.items()} for row in csv.DictReader(file)
+        ]
 
 
 @pytest.mark.parametrize(

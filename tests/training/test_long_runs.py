@@ -93,6 +93,7 @@ def test_a_ctrl_c_that_is_dropped_still_ends_the_loop(method, event):
 
 
 @pytest.mark.usefixtures("_default_handler")
+@pytest.mark.cpu_only
 def test_ctrl_c_does_not_wait_for_a_source_that_hangs():
     def source():
         yield X, Y
