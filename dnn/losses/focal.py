@@ -83,7 +83,7 @@ def sparse_categorical_focal_crossentropy(
     losses = ops.sparse_categorical_crossentropy(labels, y_pred, from_logits, axis)
     alpha = _per_class(name, alpha, y_pred, axis)
     if isinstance(alpha, Tensor):
-        alpha = ops.take(alpha, ops.cast(labels, "int32"))
+        alpha = ops.take(alpha, to_tensor(labels, "int32"))
     return only(valid, alpha * losses * _focus(name, -ops.expm1(-losses), gamma))
 
 

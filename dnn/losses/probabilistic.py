@@ -82,7 +82,7 @@ def categorical_generalized_cross_entropy(
     labels, valid = counted_labels(name, y_true, y_pred, axis)
     check_labels(name, labels, y_pred.shape[axis])
     doubt_probabilities(name, y_pred, "End the model with softmax.")
-    chosen = ops.take_along_axis(y_pred, ops.cast(labels, "int32")[..., None], -1)[..., 0]
+    chosen = ops.take_along_axis(y_pred, to_tensor(labels, "int32")[..., None], -1)[..., 0]
     # The slope at 0 is infinite.
     return only(valid, (1 - ops.maximum(chosen, float(np.finfo(chosen.dtype).tiny)) ** q) / q)
 

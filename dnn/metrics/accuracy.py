@@ -65,7 +65,7 @@ def sparse_top_k_categorical_accuracy(
     if from_sorted_ids:
         ids = class_labels(name, to_tensor(y_true), y_pred.shape, y_pred.ndim - 1)
         return ops.cast(ops.any(y_pred[..., :k] == ids[..., None], -1), "float32")
-    labels = _checked_labels(name, y_true, y_pred).astype("int32")
+    labels = to_tensor(_checked_labels(name, y_true, y_pred), "int32")
     return ops.cast(ops.in_top_k(labels, y_pred, k), "float32")
 
 

@@ -15,7 +15,7 @@ from dnn.losses.options import listed, optional_integer
 from dnn.metrics.batch import Batch, ratio, weighed
 from dnn.metrics.metric import BuiltInMetric, registry
 from dnn.ops.axes import one_axis
-from dnn.ops.conversion import widened
+from dnn.ops.conversion import to_tensor, widened
 from dnn.ops.nn.crossentropy import check_labels, class_labels, doubt_probabilities
 from dnn.ops.numpy.indexing import add_at
 
@@ -96,7 +96,7 @@ class IoU(BuiltInMetric):
         checks.reject(strange, columns, functools.partial(_bad_prediction, self.label, classes))
         # On a GPU those checks come later, and until then the places must exist.
         places = rows * classes + columns
-        places = ops.where((places >= 0) & (places < classes**2), places, 0).astype("int64")
+        places = to_tensor(ops.where((places >= 0) & (places < classes**2), places, 0), "int64")
         counts = add_at(ops.ravel(batch.weigh(amounts)), (ops.ravel(places),), (classes**2,))
         self.total_cm.assign_add(counts.reshape((classes, classes)))
 

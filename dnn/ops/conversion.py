@@ -1,5 +1,6 @@
 """Into Tensors, out of them, and between types."""
 
+import functools
 import math
 from typing import Any
 
@@ -12,8 +13,9 @@ from dnn.core import arguments, tree
 from dnn.core.dtypes import FLOATX, as_dtype
 from dnn.core.errors import DNNValueError
 from dnn.core.sizes import OpenSize
+from dnn.graph import checks
 from dnn.graph.operand import Operand
-from dnn.graph.tensor import Tensor, TensorLike, as_array, borrow, wrap
+from dnn.graph.tensor import Tensor, TensorLike, as_array, borrow, not_an_integer, wrap
 from dnn.ir.types import ArrayType
 from dnn.ops.primitive import CAST, JointPrimitive, operation, or_zeros
 
@@ -167,7 +169,7 @@ def convert_to_tensor(
     Values from the host go to the current device.
     """
     arguments.reject_unsupported("ops.convert_to_tensor", sparse=sparse, ragged=ragged)
-    return to_tensor(x, dtype)
+    return _converted(x, dtype)
 
 
 def convert_to_numpy(x: TensorLike) -> NDArray[Any]:
@@ -177,8 +179,19 @@ def convert_to_numpy(x: TensorLike) -> NDArray[Any]:
 
 @operation
 def cast(x: TensorLike, dtype: Any) -> Tensor:
-    """Return `x` as `dtype`. Gradients pass from one float type to another."""
-    return to_tensor(x, as_dtype(dtype))
+    """Return `x` as `dtype`. Gradients pass from one float type to another.
+
+    NaN has no integer, and raises.
+    """
+    return _converted(x, as_dtype(dtype))
+
+
+def _converted(x: TensorLike, dtype: Any) -> Tensor:
+    """`to_tensor` for a user's values, among which NaN may stand for a gap."""
+    y = to_tensor(x, dtype)
+    if y.dtype.kind in "iu" and isinstance(x, Tensor) and x.dtype.kind == "f":
+        checks.reject(x != x, x, functools.partial(not_an_integer, y.dtype))
+    return y
 
 
 @operation

@@ -257,6 +257,21 @@ def test_a_gap_is_nan_or_an_error(gap):
         ops.convert_to_tensor(gap, "int32")
 
 
+def test_nan_is_not_cast_to_an_integer():
+    inputs = dnn.Input((2,))
+    model, gap = dnn.Model(inputs, ops.cast(inputs, "uint8")), np.array([[1, np.nan]], "float32")
+    assert model.predict(np.array([[1.5, 2]])).tolist() == [[1, 2]]
+    for cast in (
+        lambda: model.predict(gap),
+        lambda: ops.cast(gap, "int32"),
+        lambda: dnn.Tensor(gap).astype("int64").numpy(),
+        lambda: ops.convert_to_tensor(dnn.Tensor(gap), "int32").numpy(),
+        lambda: dnn.Variable([[0, 0]], dtype="int32").assign(gap),
+    ):
+        with np.errstate(invalid="ignore"), pytest.raises(dnn.DNNError, match="cast nan"):
+            cast()
+
+
 @pytest.mark.parametrize("value", [0, 0.1, -3e8])
 @pytest.mark.parametrize("given", [False, True])
 def test_a_constant_feature_is_scaled_by_one(value, given, tmp_path):

@@ -13,6 +13,7 @@ from dnn.graph.tensor import as_tensor, gather_numbers, not_numbers, owned, wrap
 from dnn.layers.base.columns import arranged
 from dnn.layers.base.forms import is_built_in
 from dnn.layers.base.masks import is_mask
+from dnn.ops.conversion import to_tensor
 
 if TYPE_CHECKING:
     from dnn.layers.base.layer import Layer
@@ -103,9 +104,10 @@ def cast(x: Any, dtype: Any) -> Any:
     """Cast a tensor, and keep its mask."""
     if x.dtype == dtype:
         return x
-    y = x.astype(dtype)
-    if isinstance(x, Tensor):
-        y.mask = x.mask
+    if not isinstance(x, Tensor):
+        return x.astype(dtype)
+    y = to_tensor(x, dtype)
+    y.mask = x.mask
     return y
 
 

@@ -12,6 +12,7 @@ from dnn.graph import Shape, Tensor, checks
 from dnn.graph.symbolic import Spec
 from dnn.layers.base.input_spec import InputSpec
 from dnn.layers.base.layer import Layer
+from dnn.ops.conversion import to_tensor
 from dnn.ops.numpy.indexing import read_at
 
 
@@ -109,12 +110,12 @@ class Embedding(Layer):
                 'every index below that. Pass integers, and give `Input` dtype="int32".'
             )
         ready = floating or (indices.dtype == np.int32 and self.input_dim < 2**31)
-        values: Any = indices if ready else indices.astype("int64")
+        values: Any = indices if ready else to_tensor(indices, "int64")
         bad = (values < 0) | (values >= self.input_dim)
         if floating:
             bad = bad | (values != ops.floor(values))
         checks.reject(bad, values, partial(_bad_index, self.label, self.input_dim))
-        return values.astype("int64") if floating else values
+        return to_tensor(values, "int64") if floating else values
 
 
 def _bad_index(label: str, count: int, index: float) -> DNNValueError:

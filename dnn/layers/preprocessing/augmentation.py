@@ -12,6 +12,7 @@ from dnn.core.seeds import SeedGenerator
 from dnn.graph import Tensor
 from dnn.layers.preprocessing.image import ImageLayer
 from dnn.layers.preprocessing.warping import FILL_MODES, has_warp_kernel, pick, warp
+from dnn.ops.conversion import to_tensor
 from dnn.ops.random.draws import draw_key
 from dnn.ops.random.primitives import BITS
 
@@ -119,7 +120,7 @@ class RandomCrop(RandomImageLayer):
         if plan is None or min(spare) < 0:
             return self._fitted(images, nearest)
         rows, columns = (
-            ops.cast(share * (room + 1), "int64")[:, None] + ops.arange(size)
+            to_tensor(share * (room + 1), "int64")[:, None] + ops.arange(size)
             for share, room, size in zip(plan, spare, (self.height, self.width), strict=True)
         )
         return pick(images, rows, columns)

@@ -15,6 +15,7 @@ from dnn.graph.symbolic import Spec
 from dnn.layers.base.forms import is_built_in
 from dnn.layers.base.input_spec import InputSpec
 from dnn.layers.base.layer import Layer
+from dnn.ops.conversion import to_tensor
 from dnn.ops.numpy.indexing import add_at
 
 # Up to this length, comparing with every class is quicker than writing ones into zeros.
@@ -125,7 +126,7 @@ def whole_numbers(label: str, values: Tensor) -> Any:
         limit = 2.0 ** (np.finfo(values.dtype).nmant + 1)
         bad = (values != ops.floor(values)) | (abs(values) >= limit)
         checks.reject(bad, values, partial(_not_whole, label, values.dtype))
-    return ops.cast(values, "int64")
+    return to_tensor(values, "int64")
 
 
 def _not_whole(label: str, dtype: Any, value: float) -> DNNValueError:

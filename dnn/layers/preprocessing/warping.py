@@ -5,6 +5,7 @@ from typing import Any
 from dnn import ops, xumo
 from dnn.graph import Tensor
 from dnn.ir.types import same_as_first
+from dnn.ops.conversion import to_tensor
 from dnn.ops.numpy.indexing import read_at
 from dnn.ops.primitive import Primitive, has_kernels
 from dnn.runtime.kernels.dispatch import cpu
@@ -107,4 +108,4 @@ def _sources(
         places = places - size * ops.floor(places / size)
     places = ops.clip(places + 0.5, 0, size + 1)
     pixels = ops.round(places) if nearest else ops.minimum(ops.floor(places), size)
-    return ops.cast(pixels, "int64"), places - pixels
+    return to_tensor(pixels, "int64"), places - pixels

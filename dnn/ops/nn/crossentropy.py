@@ -105,7 +105,7 @@ def sparse_categorical_crossentropy(
     labels = class_labels(name, to_tensor(target), output.shape, axis)
     check_labels(name, labels, output.shape[axis])
     if labels.dtype.kind != "i" or labels.dtype.itemsize < 4:
-        labels = labels.detach().astype("int32")
+        labels = to_tensor(labels.detach(), "int32")
     return _categorical(name, labels, output, from_logits, axis)
 
 

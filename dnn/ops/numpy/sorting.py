@@ -125,7 +125,7 @@ def quantile(
 
 def _interpolate(ordered: Tensor, positions: Tensor, method: str) -> Any:
     below = floor(positions)
-    low, high = (take(ordered, index.astype("int32"), -1) for index in (below, ceil(positions)))
+    low, high = (take(ordered, to_tensor(index, "int32"), -1) for index in (below, ceil(positions)))
     share = (positions - below).astype(ordered.dtype)
     if method == "linear":
         return low * (1 - share) + high * share
