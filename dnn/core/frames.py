@@ -47,7 +47,7 @@ def column_names(value: Any) -> Names:
     """Return those of a frame, as strings. Anything else has none."""
     if type(value) is Table:
         return value.column_names
-    return tuple(map(str, value.columns)) if hasattr(type(value), "columns") else ()
+    return tuple(map(str, _labels(value)))
 
 
 def map_with_paths(function: Callable[[Path, Any], Any], structure: Any, path: Path = ()) -> Any:
@@ -70,7 +70,10 @@ def headings_of(structure: Any) -> Headings:
 
 def has_frames(structure: Any) -> bool:
     """Tell whether any leaf is a frame or a series."""
-    return any(hasattr(type(leaf), "to_numpy") for leaf in tree.flatten(structure))
+    for leaf in tree.flatten(structure):
+        if type(leaf) is not np.ndarray and hasattr(leaf, "to_numpy"):
+            return True
+    return False
 
 
 def are_numbered(names: Names) -> bool:
@@ -140,8 +143,10 @@ def values(frame: Any, floats: Any = FLOATX) -> Any:
     """
     if type(frame) is Table:
         return from_objects(frame.values) if frame.values.dtype.kind == "O" else frame.values
-    names = list(frame.columns) if hasattr(type(frame), "columns") else []
-    has_gaps = False
+    table = np.asarray(frame) if hasattr(type(frame), "iloc") else None
+    if table is not None and table.dtype.kind == "f":
+        return table  # pandas gives floats only for numbers, and is slow to list its types.
+    names, has_gaps = _labels(frame), False
     for place, kind in enumerate(frame.dtypes) if names else ():
         if isinstance(kind, np.dtype) and kind.kind not in "mM":
             continue
@@ -152,7 +157,8 @@ def values(frame: Any, floats: Any = FLOATX) -> Any:
             )
         # pandas would cast a missing category to the integers or booleans of the other columns.
         has_gaps |= getattr(kind, "name", "") == "category" and frame.iloc[:, place].hasnans
-    table = np.asarray(frame.astype(object) if has_gaps else frame)
+    if has_gaps or table is None:
+        table = np.asarray(frame.astype(object) if has_gaps else frame)
     return from_objects(table, names, floats) if table.dtype.kind == "O" else table
 
 
@@ -178,7 +184,7 @@ def from_objects(table: Any, names: list[Any] | None = None, floats: Any = FLOAT
 def reject_masked(value: Any) -> None:
     """Raise for a masked array with gaps, or a list of them: NumPy would read beneath the mask."""
     if isinstance(value, (list, tuple)):
-        first = value
+        first: Any = value
         while isinstance(first, (list, tuple)) and first:
             first = first[0]
         for item in value if isinstance(first, np.ndarray) else ():
@@ -187,9 +193,14 @@ def reject_masked(value: Any) -> None:
         raise DNNTypeError("Expected plain values, but got a masked array. Use its `filled()`.")
 
 
+def _labels(value: Any) -> list[Any]:
+    labels: Any = value.columns if hasattr(type(value), "columns") else []
+    return list(labels.tolist() if hasattr(labels, "tolist") else labels)
+
+
 def _is_number(kind: type) -> bool:
     """`Number` includes the Decimals that come from databases, but NumPy's durations too."""
-    return issubclass(kind, (Number, np.bool_)) and kind is not np.timedelta64
+    return issubclass(kind, (Number, np.bool_)) and not issubclass(kind, np.timedelta64)
 
 
 def _listed(names: Any) -> str:

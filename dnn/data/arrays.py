@@ -39,15 +39,17 @@ class Samples:
     ) -> None:
         if x is None:
             raise DNNTypeError("`x` must be an array, or a list or dict of arrays, but got None.")
-        self.alignment, parts = alignment, [x, y, sample_weight]
-        if not all(part is None or type(part) is np.ndarray for part in parts):
-            parts = [
-                _in_part(name, _gathered, part) for name, part in zip(_PARTS, parts, strict=True)
-            ]
-            if frames.has_frames(parts):
-                frames.require_same_row_order(dict(zip(_PARTS, parts, strict=True)))
-                if alignment:
-                    parts[:2] = alignment.of(parts[0], parts[1], learn)
+        self.alignment, parts, has_frames = alignment, [x, y, sample_weight], False
+        for place, part in enumerate(parts):
+            if type(part) is dict and all(type(item) is np.ndarray for item in part.values()):
+                parts[place] = {key: part[key] for key in sorted(part)}
+            elif part is not None and type(part) is not np.ndarray:
+                parts[place] = _in_part(_PARTS[place], _gathered, part)
+                has_frames = has_frames or frames.has_frames(parts[place])
+        if has_frames:
+            frames.require_same_row_order(dict(zip(_PARTS, parts, strict=True)))
+            if alignment:
+                parts[:2] = alignment.of(parts[0], parts[1], learn)
         self.hold(*map(_as_columns, _PARTS, parts))
         sizes = [
             (name, len(array))
@@ -149,7 +151,7 @@ def _as_columns(name: str, structure: Any) -> Any:
                 )
         return as_column(value, strings=name == "x")
 
-    return _in_part(name, tree.map_structure, convert, structure)
+    return None if structure is None else _in_part(name, tree.map_structure, convert, structure)
 
 
 def _in_part(name: str, function: Callable[..., Any], *args: Any) -> Any:

@@ -11,7 +11,9 @@ from dnn.core import frames, tree
 from dnn.core.errors import DNNShapeError, DNNValueError
 from dnn.data.background import Items
 from dnn.data.columns import as_column, as_values
-from dnn.graph.tensor import gather_numbers, wrap
+from dnn.graph.tensor import Tensor, gather_numbers, wrap
+
+_PLAIN = frozenset({np.ndarray, int, float, str, Tensor})
 
 
 def converted(value: Any, convert: Callable[[Any], Any]) -> Any:
@@ -56,7 +58,7 @@ def aligned(value: Any, headings: frames.Headings) -> Any:
 def loaded(value: Any, headings: frames.Headings) -> Any:
     """`as_element` for what a source gives, whose frames must all end up in one order."""
     parts = value if type(value) is tuple else (value,)
-    if any(isinstance(part, tree.CONTAINERS) or hasattr(part, "to_numpy") for part in parts):
+    if not _PLAIN.issuperset(map(type, parts)):
         gathered = tuple(map(gather_numbers, parts))
         value = gathered if parts is value else gathered[0]
         if frames.has_frames(value):

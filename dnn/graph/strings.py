@@ -16,7 +16,6 @@ def as_strings(value: Any) -> NDArray[Any] | None:
     """Return a string, or an array, column or nested list of them, as an array; else None."""
     if hasattr(value, "to_numpy"):
         value = frames.values(value)
-    frames.reject_masked(value)
     if isinstance(value, (*_TEXT, list, tuple)):
         # NumPy's own string types would pad all to the longest, and spell out a missing value.
         array = np.array(value, STRING)
@@ -26,6 +25,7 @@ def as_strings(value: Any) -> NDArray[Any] | None:
         return None
     if array.dtype.kind not in STRING_KINDS:
         return None
+    frames.reject_masked(value)
     array = array.astype(STRING, copy=False)
     kinds = set(map(type, array.flat))
     if all(issubclass(kind, _TEXT) for kind in kinds):

@@ -410,7 +410,7 @@ def _from_host_values(value: Any, dtype: Any) -> NDArray[Any]:
         raise DNNShapeError(
             f"Expected rows of equal length, but this {type(value).__name__} is ragged: {error}"
         ) from None
-    if array.ndim or isinstance(value, np.ndarray):
+    if array.ndim > 1 or isinstance(value, np.ndarray):
         frames.reject_masked(value)
     if dtype is None and isinstance(value, (int, float, list, tuple)):
         if array.dtype == np.float64 and not isinstance(value, np.generic):

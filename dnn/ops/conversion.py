@@ -190,7 +190,8 @@ def _converted(x: TensorLike, dtype: Any) -> Tensor:
     """`to_tensor` for a user's values, among which NaN may stand for a gap."""
     y = to_tensor(x, dtype)
     if y.dtype.kind in "iu" and isinstance(x, Tensor) and x.dtype.kind == "f":
-        checks.reject(x != x, x, functools.partial(not_an_integer, y.dtype))
+        is_nan: Any = x != x
+        checks.reject(is_nan, x, functools.partial(not_an_integer, y.dtype))
     return y
 
 

@@ -3,8 +3,13 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from dnn.core import frames, tree
 from dnn.core.frames import Headings, Names, Path
+from dnn.graph import Tensor
+
+_ARRAYS = frozenset({Tensor, np.ndarray})
 
 
 class Columns:
@@ -116,7 +121,10 @@ def adapt_to(layer: Any, names: Names) -> None:
 
 def arranged(layer: Any, x: Any, first_shapes: Any) -> Any:
     """Return a call's inputs with their frames aligned, and their dicts in one order."""
-    if frames.has_frames(x):
+    if type(x) is list and _ARRAYS.issuperset(map(type, x)):
+        return x
+    plain = type(x) is dict and _ARRAYS.issuperset(map(type, x.values()))
+    if not plain and frames.has_frames(x):
         frames.require_same_row_order({"inputs": x})
         x = Aligner(layer).inputs(x)
     return in_key_order(x, first_shapes, sort=layer._stream is not None)
@@ -127,6 +135,8 @@ def in_key_order(value: Any, like: Any = None, sort: bool = True) -> Any:
     if isinstance(value, dict):
         like = like if isinstance(like, dict) else {}
         keys = like if like.keys() == value.keys() else sorted(value) if sort else value
+        if _ARRAYS.issuperset(map(type, value.values())):
+            return {key: value[key] for key in keys}
         return {key: in_key_order(value[key], like.get(key), sort) for key in keys}
     if type(value) not in (list, tuple) or not any(isinstance(x, tree.CONTAINERS) for x in value):
         return value
