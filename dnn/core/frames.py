@@ -143,7 +143,8 @@ def values(frame: Any, floats: Any = FLOATX) -> Any:
     """
     if type(frame) is Table:
         return from_objects(frame.values) if frame.values.dtype.kind == "O" else frame.values
-    table = np.asarray(frame) if hasattr(type(frame), "iloc") else None
+    with np.errstate(invalid="ignore"):
+        table = np.asarray(frame) if hasattr(type(frame), "iloc") else None
     if table is not None and table.dtype.kind == "f":
         return table  # pandas gives floats only for numbers, and is slow to list its types.
     names, has_gaps = _labels(frame), False
