@@ -1,6 +1,7 @@
 """Ctrl-C, which is never lost, and is held back so that it lands between two steps."""
 
-import signal
+# `signal` wraps these functions in conversions to enums, which cost a short `predict` a fifth more.
+import _signal as signal  # type: ignore[import-not-found]
 import threading
 from types import FrameType
 

@@ -21,7 +21,9 @@ class Predictions:
         self._structure: Any = None
 
     def add(self, outputs: Any) -> None:
-        parts = [outputs] if type(outputs) is np.ndarray else tree.flatten(outputs)
+        if type(outputs) is np.ndarray and len(self._columns) == 1:
+            return self._columns[0].add(outputs)
+        parts = tree.flatten(outputs)
         if not self._columns:
             self._structure = outputs
             self._columns = [_Column(self._label, part, self._batches) for part in parts]
