@@ -16,12 +16,12 @@ from dnn.callbacks.callback import (
     step_period,
 )
 from dnn.callbacks.checkpoint import is_spoiled
-from dnn.core import arguments, names
+from dnn.core import arguments, ignored, names
 from dnn.core.communicator import first_ranks, is_first, on_first
 from dnn.core.errors import DNNError, DNNValueError, warn
 
 
-class BackupAndRestore(Callback):
+class BackupAndRestore(ignored.Checked, Callback):
     """Lets a script that is run again go on from its last backup, as if it had never stopped.
 
     A backup holds the model, its optimizers and random counters, the position in the data, the

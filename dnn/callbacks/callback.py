@@ -7,13 +7,14 @@ from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 from dnn import xumo
-from dnn.core import arguments, checks, communicator
+from dnn.core import arguments, checks, communicator, hooks
 from dnn.core.members import is_dnns
 from dnn.graph import Tensor
 
 Logs = dict[str, Any]
 
 
+@hooks.outdated
 class Callback:
     """Override any of the `on_*` methods. `logs` maps metric names to Python numbers.
 

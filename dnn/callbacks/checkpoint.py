@@ -22,7 +22,7 @@ from dnn.callbacks.callback import (
     step_period,
 )
 from dnn.callbacks.monitor import MonitorCallback, epoch_keys, optional_number
-from dnn.core import arguments, checks, hooks
+from dnn.core import arguments, checks, hooks, ignored
 from dnn.core.communicator import on_first
 from dnn.core.errors import DNNValueError, warn
 
@@ -34,7 +34,7 @@ _PATH_SYNTAX = re.compile(r'[\x00-\x1f/\\:*?"<>|]|^\.+$')
     "_get_file_path _save_model _should_save_model _should_save_on_batch",
     "Override `on_epoch_end` or `on_train_batch_end`.",
 )
-class ModelCheckpoint(MonitorCallback):
+class ModelCheckpoint(ignored.Checked, MonitorCallback):
     """Saves the model, or its weights, after each epoch or every `save_freq` steps.
 
     Args:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from dnn.callbacks.callback import Callback, despite_deletion, local_path
-from dnn.core import arguments, files, names
+from dnn.core import arguments, files, ignored, names
 from dnn.core.errors import DNNValueError
 
 _MISSING = "NA"
@@ -21,7 +21,7 @@ _KEEP_BYTES = "surrogateescape"
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
-class CSVLogger(Callback):
+class CSVLogger(ignored.Checked, Callback):
     """Writes a row for each epoch, in UTF-8. A key that appears late gets a new column.
 
     Args:

@@ -8,7 +8,7 @@ import numpy as np
 
 from dnn.callbacks import events
 from dnn.callbacks.callback import Callback, Logs, local_path, plain_logs, step_period
-from dnn.core import absent, arguments, hooks, names
+from dnn.core import absent, arguments, hooks, ignored, names
 
 
 @absent.members
@@ -16,7 +16,7 @@ from dnn.core import absent, arguments, hooks, names
     "_collect_learning_rate _log_batch_metrics _log_epoch_metrics",
     "Override `on_epoch_end`, and add to its `logs`.",
 )
-class TensorBoard(Callback):
+class TensorBoard(ignored.Checked, Callback):
     """Writes events into `log_dir/train` and `log_dir/validation`, with Keras's tags.
 
     Args:

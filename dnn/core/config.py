@@ -8,6 +8,7 @@ from typing import Any, Self
 
 from dnn.core import foreign
 from dnn.core.errors import DNNTypeError
+from dnn.core.listing import Listing
 from dnn.core.members import is_dnns
 from dnn.core.revision import Tracked
 
@@ -101,7 +102,7 @@ def _are_floats(*values: Any) -> bool:
 
 def _copy_containers(value: Any) -> Any:
     """Copy plain lists and dicts, which their owner may go on to change."""
-    if type(value) is list:
+    if type(value) is list or isinstance(value, Listing):
         return [_copy_containers(item) for item in value]
     if type(value) is dict:
         return {key: _copy_containers(item) for key, item in value.items()}

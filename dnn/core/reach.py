@@ -112,7 +112,9 @@ def _wrapped(thing: Any) -> list[Any]:
 @functools.lru_cache(1024)
 def _names_in(code: CodeType) -> tuple[frozenset[str], frozenset[str]]:
     """Return all names in some code and in the functions inside it, and those of globals."""
-    names = {*code.co_names, *(x for x in code.co_consts if type(x) is str and x.isidentifier())}
+    names = set(code.co_names)
+    if "getattr" in names:
+        names.update(x for x in code.co_consts if type(x) is str)
     loaded = {step.argval for step in dis.get_instructions(code) if step.opname == "LOAD_GLOBAL"}
     for inner in (_names_in(x) for x in code.co_consts if isinstance(x, CodeType)):
         names |= inner[0]

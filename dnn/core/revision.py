@@ -13,6 +13,8 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from dnn.core.listing import Listing
+
 _numbers = itertools.count(1)
 current = 0
 
@@ -75,7 +77,7 @@ def has_built_in_methods(thing: Any) -> bool:
 def _parts(thing: Any) -> list[Any] | None:
     """Return what an object refers to, or None if it is a user's own."""
     kind = type(thing)
-    if kind in (list, tuple, set, frozenset):
+    if kind in (list, tuple, set, frozenset) or isinstance(thing, Listing):
         return list(thing)
     if kind is dict:
         return [*thing, *thing.values()]

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dnn import xumo
-from dnn.core import absent, catalogue, checks, journal, revision
+from dnn.core import absent, catalogue, checks, ignored, journal, revision
 from dnn.core.dtypes import FLOATX, as_dtype
 from dnn.core.errors import DNNShapeError, DNNValueError
 from dnn.core.names import Name
@@ -264,6 +264,8 @@ class Param(Tensor):
 
     def __setattr__(self, name: str, value: Any) -> None:
         settings = ("requires_grad", "regularizer", "constraint", "learning_rate_multiplier")
+        if name == "overwrite_with_gradient" and value:
+            ignored.check_assignment(self, name, value)
         changes = name in settings and getattr(self, name) is not value
         object.__setattr__(self, name, value)
         if changes or (name == "name" and self._watched):

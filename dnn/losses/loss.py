@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from dnn import ops
-from dnn.core import arguments, tree
+from dnn.core import arguments, ignored, tree
 from dnn.core.config import Configurable
 from dnn.core.dtypes import as_dtype
 from dnn.core.errors import warn
@@ -26,7 +26,7 @@ registry = Registry("loss")
 _REDUCTIONS = ("sum_over_batch_size", "mean", "mean_with_sample_weight", "sum", "none", None)
 
 
-class Loss(Configurable):
+class Loss(ignored.Checked, Configurable):
     """A subclass defines `call(y_true, y_pred)`, which returns one value per sample or position.
 
     Args:

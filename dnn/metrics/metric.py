@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from dnn import initializers, ops, xumo
-from dnn.core import allowance, arguments, journal, tree
+from dnn.core import allowance, arguments, hooks, ignored, journal, tree
 from dnn.core.config import Configurable
 from dnn.core.dtypes import FLOATX, as_dtype
 from dnn.core.errors import DNNShapeError, DNNValueError
@@ -22,7 +22,8 @@ registry = Registry("metric", fallback=loss_registry)
 _OPTIMIZERS = ("iteration", "learning_rate")
 
 
-class Metric(Configurable):
+@hooks.outdated
+class Metric(ignored.Checked, Configurable):
     """A statistic that accumulates over batches.
 
     A subclass makes its state with `add_variable`, and defines `update_state` and `result`.

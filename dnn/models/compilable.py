@@ -5,6 +5,7 @@ from typing import Any
 
 from dnn import ops, optimizers, xumo
 from dnn.callbacks.callback import Logs, plain_logs
+from dnn.core import listing
 from dnn.core.errors import DNNValueError
 from dnn.core.members import overrides
 from dnn.data.arrays import unpack_x_y_sample_weight
@@ -110,9 +111,8 @@ class Compilable(Layer):
     @property
     def metrics(self) -> list[Metric]:
         """The loss tracker, the compiled metrics, and those that are attributes of any layer."""
-        return (
-            self._compiled.all_metrics() if self._compiled else []
-        ) + self._take_census().metrics
+        compiled = self._compiled.all_metrics() if self._compiled else []
+        return listing.Metrics(compiled + self._take_census().metrics)
 
     @property
     def metrics_names(self) -> list[str]:

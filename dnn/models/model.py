@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, Self, cast
 
-from dnn.core import absent, arguments, names, serialization, tree
+from dnn.core import absent, arguments, hooks, listing, names, serialization, tree
 from dnn.core.errors import DNNTypeError, DNNValueError
 from dnn.core.members import is_dnns, overrides
 from dnn.graph import SymbolicTensor, Tensor
@@ -20,6 +20,7 @@ from dnn.saving import checkpoints
 
 
 @absent.members
+@hooks.outdated
 class Model(Inspectable):
     """Make one from symbolic tensors, as `Model(inputs, outputs)`, or subclass and define `call`.
 
@@ -60,7 +61,7 @@ class Model(Inspectable):
     @property
     def layers(self) -> list[Layer]:
         """The layers directly in this model."""
-        return list(self._labels())
+        return listing.Layers(self._labels())
 
     def get_layer(self, name: str | None = None, index: int | None = None) -> Layer:
         """Return a layer by its name, or by its position in `layers`."""
@@ -83,11 +84,11 @@ class Model(Inspectable):
 
     @property
     def inputs(self) -> list[SymbolicTensor]:
-        return list(self._wired().inputs)
+        return listing.Ends(self._wired().inputs)
 
     @property
     def outputs(self) -> list[SymbolicTensor]:
-        return list(self._wired().outputs)
+        return listing.Ends(self._wired().outputs)
 
     @property
     def input(self) -> Any:

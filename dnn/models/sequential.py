@@ -5,7 +5,7 @@ from contextlib import contextmanager, nullcontext, suppress
 from typing import Any, Self
 
 from dnn import xumo
-from dnn.core import allowance, arguments, foreign, names, revision, tree
+from dnn.core import allowance, arguments, foreign, listing, names, revision, tree
 from dnn.core.errors import DNNTypeError, DNNValueError
 from dnn.core.members import overrides
 from dnn.core.revision import Tracked
@@ -59,7 +59,7 @@ class Sequential(Model):
         """The layers in order, without the `Input`."""
         if self._paths_may_collide:
             self._survey().weights(self)
-        return list(self._chain.layers)
+        return listing.Layers(self._chain.layers)
 
     def add(self, layer: Any) -> None:
         """Append `layer`, which takes the output of the one before it."""

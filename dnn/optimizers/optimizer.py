@@ -10,7 +10,7 @@ from dnn import xumo
 from dnn.core import arguments, communicator, foreign, hooks, journal, revision
 from dnn.core.config import argument_names
 from dnn.core.errors import DNNTypeError, DNNValueError
-from dnn.core.members import is_dnns
+from dnn.core.members import is_dnns, overrides
 from dnn.core.names import Name
 from dnn.core.registry import Registry
 from dnn.graph import Param, Tensor, TensorLike
@@ -38,6 +38,7 @@ def revocable_updates() -> Iterator[None]:
         _revocable.reset(token)
 
 
+@hooks.outdated
 @hooks.refused(
     "_apply_weight_decay _backend_apply_gradients _backend_update_step _clip_gradients "
     "_use_weight_decay",
@@ -169,6 +170,10 @@ class Optimizer(StateOwner):
     @property
     def _has_own_apply(self) -> bool:
         return type(self).apply is not _APPLY or "apply" in self.__dict__
+
+    @property
+    def _has_own_apply_gradients(self) -> bool:
+        return overrides(self, Optimizer, "apply_gradients")
 
     @property
     def _update_number(self) -> int:

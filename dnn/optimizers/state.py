@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from dnn import initializers, xumo
-from dnn.core import arguments, checks, journal, revision
+from dnn.core import arguments, checks, ignored, journal, revision
 from dnn.core.config import Configurable
 from dnn.core.dtypes import as_dtype
 from dnn.core.errors import DNNShapeError, DNNTypeError, DNNValueError
@@ -26,7 +26,7 @@ AVERAGE, ACCUMULATOR = "average", "gradient_accumulator"
 _COMMON_SLOTS = {"use_ema": AVERAGE, "gradient_accumulation_steps": ACCUMULATOR}
 
 
-class StateOwner(Configurable):
+class StateOwner(ignored.Checked, Configurable):
     """Makes a weight's state when it is first seen, so layers can be unfrozen at any time."""
 
     slot_names: Sequence[str] = ()

@@ -37,6 +37,9 @@ class _Learner(Tracked):
             self._checked.check_again(loss)
         checks.reject(~ops.isfinite(loss), loss, _loss_not_finite)
         grads: Iterable[Any] = gradients([(loss, None)], weights, free=True)
+        if self.optimizer._has_own_apply_gradients:
+            self.optimizer.apply_gradients(list(zip(grads, weights, strict=True)))
+            return
         if not self.optimizer._has_own_apply:
             grads = iter(grads)  # A plan returns what is alive, and an iterator lets go.
         self.optimizer.apply(grads, weights)
@@ -52,7 +55,7 @@ class Census(Tracked):
         self.checked = unowned.Records()
         self.learner = _Learner(self.optimizer, self.checked)
         self.sublayers = model._family()[1:]
-        self.trainable = model.trainable_weights
+        self.trainable = list(model.trainable_weights)
         self.regularized = [weight for weight in self.trainable if weight.regularizer is not None]
         self.own_results: bool = model._overrides("get_metrics_result")
         owners = [model, *self.sublayers]

@@ -205,13 +205,13 @@ def test_what_cannot_suit_the_shapes_fails_before_any_data(options, message):
         layers.Dense(**{"units": 2} | options)(dnn.Input((3,)))
 
 
-def test_a_regularizer_that_comes_after_build_warns():
+def test_a_regularizer_that_comes_after_build_raises():
     layer = layers.Dense(2)
     layer.kernel_regularizer = dnn.regularizers.L2(1.0)
     layer.build((None, 3))
     layer.activity_regularizer = None
     assert len(layer.losses) == 1
-    with pytest.warns(UserWarning, match="will not follow a new `bias_regularizer`"):
+    with pytest.raises(dnn.DNNError, match=r"`bias_regularizer` .* has no effect"):
         layer.bias_regularizer = dnn.regularizers.L2(1.0)
     layer.bias.regularizer = dnn.regularizers.L2(1.0)
     assert len(layer.losses) == 2

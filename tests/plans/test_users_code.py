@@ -163,7 +163,7 @@ def test_a_step_trains_the_weights_that_it_has_read_and_not_others_of_their_shap
         model.compile(optimizers.SGD(0.05), "mse")
         with mode:
             model.fit(np.ones((20, 4)), np.ones((20, 1)), batch_size=1, verbose=0)
-        return model.get_weights() + [kernel.numpy(), bias.numpy()]
+        return [*model.get_weights(), kernel.numpy(), bias.numpy()]
 
     for actual, wanted in zip(
         trained(contextlib.nullcontext()), trained(dnn.debug_nans()), strict=True

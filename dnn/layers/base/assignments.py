@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from dnn.core.errors import users_line, warn
+from dnn.core.errors import users_line
 from dnn.core.members import is_dnns
 from dnn.graph import Param, Tensor
 from dnn.graph.context import context
@@ -40,18 +40,5 @@ def note(layer: Any, name: str, value: Any) -> None:
     else:  # The layer's code reads only attributes that it knows, and finds layers and weights.
         known = name in vars(layer) or hasattr(type(layer), name)
         needed = known or isinstance(value, WeightOwner | Param)
-        if known and layer.built and value is not vars(layer).get(name):
-            _doubt_late_rule(layer, name)
     if needed:
         layer._assigned |= {name}
-
-
-def _doubt_late_rule(layer: Any, name: str) -> None:
-    """A built-in layer hands its regularizers and constraints to its weights once, in `build`."""
-    prefix, _, rule = name.rpartition("_")
-    handed_over = rule in ("regularizer", "constraint") and prefix not in ("", "activity")
-    if handed_over and is_dnns(layer):
-        warn(
-            f"{layer.label} is built, so its weights will not follow a new `{name}`. Set the "
-            f"`{rule}` of the weight itself, as in `layer.weights[0].{rule} = ...`."
-        )

@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from dnn import regularizers, xumo
-from dnn.core import absent, arguments, journal, revision, tree
+from dnn.core import absent, arguments, ignored, journal, listing, revision, tree
 from dnn.core.config import Configurable, argument_names
 from dnn.core.dtypes import NUMERIC_KINDS
 from dnn.core.errors import DNNValueError, sign
@@ -225,8 +225,10 @@ class Layer(WeightOwner, Configurable):
             self._held.refuse_replacing(self, name, value)
         public = name[0] != "_" and not self._per_call
         if public:
+            if context.caller is not self and (self._stage is None or name in ignored.READ_ONLY):
+                ignored.check_assignment(self, name, value)
             assignments.note(self, name, value)
-        super().__setattr__(name, value)
+        super().__setattr__(name, list(value) if type(value) is listing.Layers else value)
         if not self._per_call and (ROLES[type(value)] or ROLES[type(before)]):
             self._parts_changed()
 
