@@ -146,7 +146,8 @@ class Tampering(dnn.Sequential):
     """Mixes its samples with NumPy, and changes its gradients before it applies them."""
 
     def __init__(self, way):
-        super().__init__([dnn.Input((4,)), layers.Dense(5, "tanh"), layers.Dense(4)])
+        norm = layers.BatchNormalization(epsilon=0.1)
+        super().__init__([dnn.Input((4,)), layers.Dense(5, "tanh"), norm, layers.Dense(4)])
         self.way, self.worst, self.total = way, Worst(), metrics.Sum("total")
         self.compile("sgd")
 

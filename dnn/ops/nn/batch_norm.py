@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+from dnn.graph.context import no_grad
 from dnn.graph.tensor import Tensor, TensorLike
 from dnn.ir.types import ArrayType, same_as_first
 from dnn.ops.axes import Axes, many_axes, one_axis
@@ -10,9 +11,9 @@ from dnn.ops.conversion import to_float, to_tensor, widened
 from dnn.ops.nn.normalization import laid_along
 from dnn.ops.numpy import reductions
 from dnn.ops.numpy.arithmetic import rsqrt, square
-from dnn.ops.numpy.shapes import reshape, stack
+from dnn.ops.numpy.shapes import reshape
 from dnn.ops.primitive import Fused, Primitive, has_kernels, operation
-from dnn.ops.ranks import mean_over_ranks, rows_are_divided
+from dnn.ops.ranks import pooled_moments, rows_are_divided
 from dnn.runtime import kernels
 from dnn.xumo import Array
 
@@ -27,19 +28,14 @@ def moments(
     x = to_float(x)
     axes = many_axes("ops.moments", axes, x.ndim)
     if synchronized and 0 in axes and rows_are_divided():
-        return _pooled(x.dtype, *moments(widened(x), axes, keepdims))
+        with no_grad():
+            own = moments(widened(x), axes, keepdims)
+        return pooled_moments(x, axes, *own)
     if not axes or sorted(axes) != list(range(x.ndim - 1)):
         return _moments(x, axes, keepdims)
     mean, variance = _MOMENTS(x)
     shape = (1,) * len(axes) + mean.shape
     return (reshape(mean, shape), reshape(variance, shape)) if keepdims else (mean, variance)
-
-
-def _pooled(dtype: Any, mean: Tensor, variance: Tensor) -> tuple[Tensor, Tensor]:
-    """Turn a rank's moments into those of all rows, in one transfer. float64 keeps their digits."""
-    mean, variance = to_tensor(mean, "float64"), to_tensor(variance, "float64")
-    both = mean_over_ranks(stack([mean, variance + square(mean)]))
-    return to_tensor(both[0], dtype), to_tensor(abs(both[1] - square(both[0])), dtype)
 
 
 def _moments(x: Tensor, axes: tuple[int, ...], keepdims: bool = False) -> tuple[Tensor, Tensor]:
