@@ -140,15 +140,16 @@ class ModelCheckpoint(ignored.Checked, MonitorCallback):
             return
         fields = template.fill(logs | self._counts(batch))
         path = template.path(fields)
+        save = partial(self.model._save, path, self.save_weights_only, quiet=False)
         if score is None:
-            despite_deletion(partial(self.model._save, path, self.save_weights_only))
+            despite_deletion(save)
         elif self._holds_better(path, score):
             return
         else:
             with self._scored_weights():
                 record = self._origin | {"monitor": self.monitor, "score": score}
                 record["weights"] = fingerprints.checksum(self.model.weights)
-                despite_deletion(partial(self.model._save, path, self.save_weights_only, record))
+                despite_deletion(partial(save, record))
             self.best = score
         self._say(f"Epoch {self._epoch + 1}: saved {path}")
         if self.keep_last:

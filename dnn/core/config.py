@@ -2,6 +2,9 @@
 
 import functools
 import inspect
+from collections.abc import Callable
+from contextlib import suppress
+from contextvars import ContextVar
 from dataclasses import dataclass
 from numbers import Integral, Real
 from typing import Any, Self
@@ -11,9 +14,12 @@ from dnn.core.errors import DNNTypeError
 from dnn.core.listing import Listing
 from dnn.core.members import is_dnns
 from dnn.core.revision import Tracked
+from dnn.core.sharing import Shared
 
 _NAMED = (inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY)
 _signature = functools.lru_cache(256)(inspect.signature)
+# The object whose own `get_config` is running, and whether it is to be given no recorded arguments.
+_asked: ContextVar[tuple[Any, bool]] = ContextVar("asked", default=(None, False))
 
 
 @dataclass
@@ -31,10 +37,15 @@ class UnnamedArgumentsError(DNNTypeError):
         self.owner = owner
 
 
-class Configurable(Tracked):
+class Configurable(Tracked, Shared):
     """An object that remembers how it was constructed."""
 
     _recorded: _Recorded
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        if not is_dnns(cls.get_config) and not hasattr(cls.get_config, "_keeps_own_entries"):
+            cls.get_config = _keeping_own_entries(cls.get_config)  # type: ignore[method-assign]
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         foreign.refuse(args, kwargs)
@@ -60,6 +71,9 @@ class Configurable(Tracked):
                 raise UnnamedArgumentsError(self, name)
         if is_dnns(self):
             config |= _reassigned(self, config)
+        elif _asked.get()[0] is self and _asked.get()[1]:
+            own = argument_names(type(self), users_only=True)
+            config = {name: value for name, value in config.items() if name not in own}
         result: dict[str, Any] = _copy_containers(config)
         return result
 
@@ -69,12 +83,38 @@ class Configurable(Tracked):
         return cls(**config)
 
 
-def argument_names(cls: type) -> list[str]:
+def _keeping_own_entries(get_config: Callable[[Any], Any]) -> Any:
+    """Wrap a user's `get_config`, so that the recorded arguments only fill in what it leaves out.
+
+    In `{"gain": self.gain, **super().get_config()}` the recorded one would come last.
+    """
+
+    @functools.wraps(get_config)
+    def merged(self: Any) -> Any:
+        if _asked.get()[0] is self:
+            return get_config(self)
+        token = _asked.set((self, False))
+        try:
+            config = get_config(self)
+            _asked.set((self, True))
+            with suppress(KeyError):  # It edits a recorded entry, and so comes after them.
+                own = get_config(self)
+                config = config | {k: x for k, x in own.items() if k in config and x is not None}
+        finally:
+            _asked.reset(token)
+        return config
+
+    merged._keeps_own_entries = True  # type: ignore[attr-defined]
+    return merged
+
+
+def argument_names(cls: type, *, users_only: bool = False) -> list[str]:
     """Return the keywords that the constructors of `cls` and of its bases declare."""
     constructors = [vars(base)["__init__"] for base in cls.__mro__[:-1] if "__init__" in vars(base)]
     return [
         parameter.name
         for constructor in constructors
+        if not (users_only and is_dnns(constructor))
         for parameter in list(inspect.signature(constructor).parameters.values())[1:]
         if parameter.kind in _NAMED
     ]

@@ -19,8 +19,9 @@ import numpy as np
 from dnn import xumo
 from dnn.core import catalogue, names
 from dnn.core.codecs import CODECS, Codec
-from dnn.core.config import UnnamedArgumentsError
+from dnn.core.config import Configurable, UnnamedArgumentsError
 from dnn.core.errors import DNNTypeError, DNNValueError
+from dnn.core.members import is_dnns
 
 MOST_NESTED = 128
 MOST_OBJECTS = 200_000
@@ -67,8 +68,14 @@ class Encoder:
         try:
             with self._inside(owner):
                 return self._value(value)
+        except RecursionError:
+            raise too_deep() from None
         finally:
             _encoder.reset(token)
+
+    def holds(self, value: Any) -> bool:
+        """Tell whether an object is in the trees so far."""
+        return self._nodes.get(id(value), (None, None))[1] is not None
 
     def finished(self) -> list[Any]:
         """Return the objects that are in the trees so far."""
@@ -144,7 +151,7 @@ class Encoder:
     def _constructed(self, value: Any) -> _Node:
         args: tuple[Any, ...] = ()
         try:
-            config = _config_of(value)
+            config = _completed(value, _config_of(value))
         except UnnamedArgumentsError as error:
             if error.owner is not value:
                 raise
@@ -158,6 +165,9 @@ class Encoder:
             node["config"] = self._value(config)
             if args:
                 node["args"] = self._value(list(args))
+            early = getattr(getattr(value, "_made", None), "early", None)
+            if early and not is_dnns(value):
+                node["before_build"] = self._value(early)
         given = getattr(value, "_name", None)
         if isinstance(given, names.Name) and given.fixed and not given.explicit:
             node["automatic_name"] = [given.stem, given.text]
@@ -216,6 +226,21 @@ def _config_of(value: Any) -> Any:
     return {} if getattr(value, "__dict__", None) == {} and not any(constructors) else None
 
 
+def _completed(value: Any, config: Any) -> Any:
+    """Add the plain arguments that a `get_config` which starts from nothing has forgotten."""
+    if not isinstance(value, Configurable) or is_dnns(value.get_config):
+        return config
+    if (
+        not is_dnns(value.from_config)
+        or "super" in inspect.unwrap(value.get_config).__code__.co_names
+    ):
+        return config
+    named = inspect.signature(value.__init__)  # type: ignore[misc]
+    given = named.bind_partial(*value._recorded.args, **value._recorded.kwargs).arguments
+    plain = {k: x for k, x in given.items() if isinstance(x, str | int | float)}
+    return config | {name: x for name, x in plain.items() if name not in config}
+
+
 def _redefined(a: Any, b: Any) -> bool:
     """Tell whether two classes come from one definition, as when a notebook's cell runs twice."""
     if not (isinstance(a, type) and isinstance(b, type)) or "<locals>" in a.__qualname__:
@@ -236,7 +261,7 @@ class Decoder:
         self._definitions: dict[int, _Node] = {}
         self._objects: dict[int, Any] = {}
         missing: dict[str, None] = {}
-        for node in _objects_in(trees):
+        for node in objects_in(trees):
             if "shared_object_id" in node:
                 self._definitions[node["shared_object_id"]] = node
             if (name := self._name_in(node)) is not None and self._member(node, name) is None:
@@ -263,6 +288,11 @@ class Decoder:
             self._objects[id(node)] = self._object(node)
         return self._objects[id(node)]
 
+    def preset(self, reference: _Node, value: Any) -> None:
+        """Take an object that exists for the shared one that `reference` names."""
+        if (node := self._definitions.get(reference["config"])) is not None:
+            self._objects[id(node)] = value
+
     def made(self, reference: _Node) -> Any:
         """Return the shared object that `reference` names, or None if nothing has needed it."""
         return self._objects.get(id(self._definitions.get(reference["config"])))
@@ -282,6 +312,8 @@ class Decoder:
             value = member(*self.decode(node.get("args", [])), **config)
         else:
             value = member.from_config(config)
+        if "before_build" in node:
+            value._assign_before_build(self.decode(node["before_build"]))
         if "automatic_name" in node:
             name = value._name
             name.stem, name.text = map(str, node["automatic_name"])
@@ -317,13 +349,13 @@ class MissingObjectsError(DNNValueError):
         )
 
 
-def _objects_in(trees: Any) -> Iterator[_Node]:
+def objects_in(trees: Any) -> Iterator[_Node]:
     """Yield the nodes that have a class name, in order, and raise at the limits."""
     pending, count = [(tree, 0) for tree in reversed(trees)], 0
     while pending:
         node, depth = pending.pop()
         if depth > MOST_NESTED:
-            raise DNNValueError(f"The config is nested more than {MOST_NESTED} levels deep.")
+            raise too_deep()
         if isinstance(node, dict):
             if "class_name" in node:
                 count += not str(node["class_name"]).startswith("__")
@@ -335,9 +367,13 @@ def _objects_in(trees: Any) -> Iterator[_Node]:
             pending += [(x, depth + 1) for x in reversed(node) if isinstance(x, dict | list)]
 
 
+def too_deep() -> DNNValueError:
+    return DNNValueError(f"The config is nested more than {MOST_NESTED} levels deep.")
+
+
 def check_limits(*trees: Any) -> None:
     """Raise if a `Decoder` would refuse these trees for their size."""
-    for _ in _objects_in(trees):
+    for _ in objects_in(trees):
         pass
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dnn import xumo
-from dnn.core import absent, catalogue, checks, ignored, journal, revision
+from dnn.core import absent, catalogue, checks, ignored, journal, revision, sharing
 from dnn.core.dtypes import FLOATX, as_dtype
 from dnn.core.errors import DNNShapeError, DNNValueError
 from dnn.core.names import Name
@@ -42,7 +42,7 @@ def _is_outside_training() -> bool:
 
 
 @absent.members
-class Param(Tensor):
+class Param(Tensor, sharing.Shared):
     """A leaf tensor that `assign` and optimizers change. Keras calls it `Variable`.
 
     Args:
@@ -272,6 +272,8 @@ class Param(Tensor):
             revision.advance()
 
     def __setstate__(self, state: dict[str, Any]) -> None:
+        if sharing.is_whole(self):
+            return
         super().__setstate__(state)
         vars(self).update(_version=journal.clock.tick(), _exposed=True)
 

@@ -9,7 +9,7 @@ from dnn.layers import InputLayer, Layer
 from dnn.models import wiring
 from dnn.models.model import Model
 from dnn.models.sequential import Sequential
-from dnn.saving import checkpoints
+from dnn.saving import checkpoints, copying
 
 
 def model_from_json(json_string: str, custom_objects: Mapping[str, Any] | None = None) -> Any:
@@ -56,11 +56,16 @@ def clone_model(
 
 
 def _anew(value: Any) -> Any:
-    """Make objects again from their configs. What they share, the new ones share."""
+    """Make objects again from their configs and attributes, sharing what these share."""
     encoder = serialization.Encoder(keep_arrays=True)
     config = encoder.encode(value)
+    sources = [x for x in tree.flatten(value) if isinstance(x, Layer)]
+    settings = copying.Settings(sources, encoder)
     with catalogue.custom_object_scope(encoder.needed):
-        return serialization.deserialize(config)
+        decoder = serialization.Decoder(config, settings.objects)
+        made = decoder.decode(config)
+        settings.give([x for x in tree.flatten(made) if isinstance(x, Layer)], decoder)
+    return made
 
 
 class _Cloner:

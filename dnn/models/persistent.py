@@ -9,8 +9,10 @@ import numpy as np
 
 from dnn.core import arguments, files, seeds, serialization, tree
 from dnn.core.communicator import on_first
+from dnn.core.errors import warn
 from dnn.graph.context import overriding
-from dnn.models import wiring
+from dnn.layers.base import origins
+from dnn.models import closures, wiring
 from dnn.models.trainer import Trainer
 from dnn.saving import checkpoints
 from dnn.saving.checkpoint import structure
@@ -115,9 +117,13 @@ class Persistent(Trainer):
     # Callbacks cannot import `saving`, and reach it through these four. In a job of several
     # processes, rank 0 does the writing and tells the others how it went.
 
-    def _save(self, path: Any, weights_only: bool = False, extra: Any = None) -> None:
-        def write() -> None:
-            checkpoints.save(self, path, _scope(weights_only), extra=extra)
+    def _save(
+        self, path: Any, weights_only: bool = False, extra: Any = None, quiet: bool = True
+    ) -> None:
+        def write() -> None:  # An error for a change in the middle of a run would cost that run.
+            saved = checkpoints.save(self, path, _scope(weights_only), whole=False, extra=extra)
+            if saved.losses and not quiet:
+                warn(f"Only `load_weights` can open {files.name_of(path)}. {saved.losses[0]}")
 
         on_first("a checkpoint", write)
 
@@ -141,9 +147,11 @@ class Persistent(Trainer):
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A pickle is a checkpoint in memory, with the public attributes that are plain data."""
-        public = {name: value for name, value in vars(self).items() if not name.startswith("_")}
+        function, given = checkpoints.pickled(self)
+        saved = given[0]["layers"][0].get("origins", ())
+        public = {k: x for k, x in vars(self).items() if k[0] != "_" and k not in saved}
         plain = {name: value for name, value in public.items() if _is_plain(value)}
-        return *checkpoints.pickled(self), plain | seeds.sender()
+        return function, given, plain | seeds.sender()
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         held = (structure.generators(layer).values() for layer in self._family())
@@ -154,12 +162,14 @@ class Persistent(Trainer):
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         twin = memo[id(self)] = object.__new__(type(self))
+        functions = closures.prepare(self._family(), memo)
         # From the inputs on, so that no copy has to recurse through a deep graph.
         layers = [
             layer for layer in self._family() if memo.get(id(layer._first_call), 0) is not None
         ]
         copy.deepcopy(wiring.links_in_order(layers), memo)
         vars(twin).update(copy.deepcopy(vars(self) | {"_census": None}, memo))
+        closures.rebind(functions, memo)
         return twin
 
 
@@ -179,7 +189,7 @@ def _recording(compile: Callable[..., Any]) -> Any:
     @functools.wraps(compile)
     def record(self: Persistent, *args: Any, **kwargs: Any) -> Any:
         call = _Call(args, kwargs)
-        with overriding(constructing=True):
+        with overriding(constructing=True), origins.making(self, "compile"):
             result = compile(self, *args, **kwargs)
         self._own_compile = call  # The outermost call ends last.
         return result

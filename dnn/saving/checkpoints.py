@@ -3,9 +3,12 @@
 import functools
 import io
 import os
+import random
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import IO, Any, ParamSpec, TypeVar
+
+import numpy as np
 
 from dnn import xumo
 from dnn.core import allowance, arguments, catalogue, communicator, files, seeds
@@ -96,13 +99,24 @@ def from_keras_config(node: Any, custom_objects: Mapping[str, Any] | None) -> An
 
 
 @_uninterrupted
-def save(model: Any, place: Any, scope: Scope, overwrite: bool = True, **options: Any) -> Contents:
+def save(
+    model: Any,
+    place: Any,
+    scope: Scope,
+    overwrite: bool = True,
+    *,
+    whole: bool = True,
+    **options: Any,
+) -> Contents:
+    """Write a file. Unless it must be `whole`, one that only `load_weights` can use will do."""
     from dnn.saving.checkpoint import hdf5  # h5py is slow to import.
 
     zipped = is_archive(place, scope)
     if not overwrite and files.is_path(place) and os.path.lexists(place):
         raise FileExistsError(f"{files.name_of(place)} exists, and `overwrite` is False.")
     contents = Contents(model, scope, **options)
+    if whole:
+        require_whole(model, contents, contents.doubtful)
     with files.replacing(place) as file:
         if zipped:
             from dnn.saving.keras import writing
@@ -168,21 +182,37 @@ def check(model: Any, path: Any, scope: Scope, quiet: bool) -> None:
     contents = Contents(model, scope)
     if quiet:
         return
+    require_whole(model, contents, scope == "model")
     if zipped:
         from dnn.saving.keras import writing
 
         writing.describe(model, contents)
     advise(model, contents)
-    try:
-        if scope == "model":
+
+
+def require_whole(model: Any, contents: Contents, rehearse: bool) -> None:
+    """Raise unless loading will bring the model back. A rehearsal makes it, with no values."""
+    problems = contents.losses
+    if rehearse and not problems:
+        plain, numpy = random.getstate(), np.random.get_state()
+        try:
             with (
                 seeds.aside(),  # The rehearsal must not change what the run draws.
                 catalogue.custom_object_scope(contents.encoder.needed),
                 allowance.limited_to(draw=False),
             ):
                 restoring.Rebuilt(contents.tree, compile=True)
-    except Exception as error:
-        warn(f"`load_model` will not be able to open {files.name_of(path)}: {error}")
+        except Exception as error:
+            problems = [f"Making it again from its config fails: {error}"]
+        finally:
+            random.setstate(plain)
+            np.random.set_state(numpy)
+    if problems:
+        raise DNNValueError(
+            f"{model.label} was not saved, since it could not be loaded.{listing(problems)}\n"
+            "Pass such things to a constructor. Or use `save_weights` (in `ModelCheckpoint`, "
+            "`save_weights_only=True`), and later make the model in code and call `load_weights`."
+        )
 
 
 def advise(model: Any, contents: Contents) -> None:
@@ -194,7 +224,6 @@ def advise(model: Any, contents: Contents) -> None:
             f"`custom_objects={{{entries}}}`. To avoid that, use functions and classes with "
             "names, decorated with `@dnn.saving.register_keras_serializable()`."
         )
-    _warn_of_losses(model, contents)
     for text in contents.advice:
         warn(text)
     for layer in model._family():
@@ -206,20 +235,13 @@ def advise(model: Any, contents: Contents) -> None:
                 )
 
 
-def _warn_of_losses(model: Any, contents: Contents) -> None:
-    if contents.losses:
-        warn(
-            f"Loading will not bring all of {model.label} back.{listing(contents.losses)}\n"
-            "Pass such things to a constructor, or make the model in code and call `load_weights`."
-        )
-
-
 def pickled(model: Any) -> tuple[Any, tuple[Any, ...]]:
     """Return the function that makes `model` again, and its arguments, with no array on a GPU."""
     contents = Contents(model, "model")
-    _warn_of_losses(model, contents)
+    require_whole(model, contents, contents.doubtful)
+    tokens = contents.tokens()
     tree = map_structure(lambda x: xumo.to_cpu(x) if xumo.is_array(x) else x, contents.tree)
-    return restoring.from_memory, (tree, contents.encoder.needed)
+    return restoring.from_memory, (tree, contents.encoder.needed, tokens)
 
 
 def is_archive(place: Any, scope: Scope) -> bool:

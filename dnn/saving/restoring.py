@@ -1,22 +1,24 @@
 """Putting a checkpoint's tree into a model: one that it makes, or one that is there."""
 
+from collections.abc import Container
 from contextlib import AbstractContextManager, suppress
 from typing import Any
 
 from dnn import xumo
 from dnn.callbacks.history import History, RememberedHistory
-from dnn.core import allowance, arguments, catalogue
+from dnn.core import allowance, arguments, catalogue, sharing
 from dnn.core.errors import DNNShapeError, DNNValueError, warn
 from dnn.core.members import overrides
-from dnn.core.serialization import Decoder, Encoder, MissingObjectsError, Stored
+from dnn.core.serialization import Decoder, Encoder, MissingObjectsError, Stored, objects_in
 from dnn.graph import Param
 from dnn.graph.probing import probe
 from dnn.layers import Layer
+from dnn.layers.base import origins
 from dnn.layers.base.building import placeholders
 from dnn.layers.base.columns import restore_columns
 from dnn.layers.base.forms import is_built_in
 from dnn.optimizers import Optimizer
-from dnn.saving.checkpoint import changes, structure, tensors
+from dnn.saving.checkpoint import attributes, patching, rules, structure, tensors
 from dnn.saving.checkpoint.contents import Contents, Record, Scope, parts_of
 from dnn.saving.checkpoint.matching import Match, listing, require_none
 
@@ -39,17 +41,29 @@ def plain(node: Any) -> Any:
 
 
 class Rebuilt:
-    """A new model with the structure of a checkpoint. `fill` gives it the values."""
+    """A new model with the structure of a checkpoint. `fill` gives it the values.
 
-    def __init__(self, tree: Tree, compile: bool) -> None:
+    Args:
+        shelves: From a pickle, what `Contents.tokens` returned.
+    """
+
+    def __init__(self, tree: Tree, compile: bool, shelves: Tree | None = None) -> None:
         if tree["scope"] != "model":
             raise DNNValueError("It holds only weights. Make the model, and call `load_weights`.")
+        if "lost" in tree:
+            raise DNNValueError(
+                f"It does not hold all of the model.{listing(list(map(str, tree['lost'])))}\n"
+                "Make the model in code, and call `load_weights`."
+            )
         self._tree, self._compile = tree, compile
         self._first_version = Param(0, trainable=False).version
         settings = [record.get("compile") for record in tree["layers"]]
+        settings += [record.get("rules") for record in tree["layers"]]
         settings += [record["config"] for record in tree["optimizers"]]
         objects = [record.get("objects") for record in tree["layers"]]
         self._decoder = Decoder(tree["model"], objects, settings if compile else None)
+        self._shelves = shelves or {}
+        self._existing = self._take_from_shelves()
         self.model = self._decoder.decode(tree["model"])
         self._objects: dict[Layer, dict[str, Any]] = {}
         self._match = match = Match(tree, tie=True)
@@ -76,30 +90,74 @@ class Rebuilt:
                 weight,
                 _read(values, weight._data if weight.version > self._first_version else None),
             )
-            changes.restore_rules(weight, self._tree["weights"][number])
+            rules.restore_rules(weight, self._tree["weights"][number], self._compile)
         for layer, number in self._match.layers.items():
             self._finish(layer, self._tree["layers"][number])
+        patcher = patching.Patcher()
+        for layer, number in self._match.layers.items():
+            record, objects = self._tree["layers"][number], self._objects.get(layer)
+            if objects is not None:
+                rest = {name: x for name, x in objects.items() if not _holds_weights(x)}
+                values = plain(record.get("attributes", {})) | rest
+                patcher.assign(layer, values, record.get("origins"), strict=self._compile)
         _restore_layers(self._tree, self._match, "training")
         if self._compile:
-            _restore_optimizers(self._tree, self._match)
-        _restore_attributes(self._tree, self._match)
-        for layer, objects in self._objects.items():
-            changes.assign(layer, {k: x for k, x in objects.items() if not _holds_weights(x)})
+            whole = {x for (kind, _), x in self._existing.items() if kind == "optimizers"}
+            self._shelve("optimizers", _restore_optimizers(self._tree, self._match, whole))
+        self._shelve("layers", self._match.layers)
+        self._shelve("weights", self._match.weights)
         return self.model
 
+    def _take_from_shelves(self) -> dict[tuple[str, int], Any]:
+        """Return, by kind and number, the objects that an earlier part of a pickle has made."""
+        found = {}
+        for kind, entries in self._shelves.items():
+            for number, (shelf, reference) in enumerate(entries):
+                partial = kind == "optimizers" and shelf.from_a_model  # It lacks these weights.
+                if sharing.is_whole(shelf.thing) and not partial:
+                    found[kind, number] = shelf.thing
+                    if reference:
+                        self._decoder.preset(reference, shelf.thing)
+        return found
+
+    def _shelve(self, kind: str, numbers: dict[Any, int]) -> None:
+        for thing, number in numbers.items() if self._shelves else ():
+            if (shelf := self._shelves[kind][number][0]).thing is None:
+                shelf.thing, shelf.from_a_model = thing, True
+
+    def _share(self, layer: Any, record: Record) -> None:
+        """Give a new layer the sublayers and the weights that exist already."""
+        numbers = record.get("children", {})
+        for key, child in structure.children(layer).items():
+            if key[0] == "." and (known := self._existing.get(("layers", numbers.get(key)))):
+                patching.substitute(layer, child, known)
+        for weight, number in zip(layer._own_weights(), record["weights"], strict=False):
+            if (known := self._existing.get(("weights", number))) is not None:
+                patching.substitute(layer, weight, known)
+
     def _prepare(self, layer: Any, record: Record) -> None:
+        if self._existing and self._existing.get(("layers", self._match.layers[layer])) is layer:
+            return
         objects = self._objects[layer] = self._decoder.decode(record.get("objects", {}))
         # The rest must wait, or it would reach a `build` without the constructor's checks.
         parts = {name: value for name, value in objects.items() if _holds_weights(value)}
-        changes.assign(layer, parts)
+        moved = {name: record["attributes"][name] for name in record.get("moved", ())}
+        parts |= plain(moved)
+        patching.Patcher().assign(layer, parts, record.get("origins"))
         _build(layer, record)
-        changes.assign(layer, parts)  # Its `build` may need them, or overwrite them.
+        # Its `build` may need them, or overwrite them.
+        patching.Patcher().assign(layer, parts, record.get("origins"))
+        if self._existing:
+            self._share(layer, record)
+        if self._compile:
+            rules.assign_rules(layer, self._decoder.decode(record.get("rules", [])))
         if self._compile and structure.is_model(layer) and "compile" in record:
             call = self._decoder.decode(record["compile"])
             layer.compile(*call["args"], **call["kwargs"])
         for path, number in record.get("optimizers", {}).items() if self._compile else ():
             saved = self._decoder.decode(self._tree["optimizers"][number]["config"])
-            if path[1:].isidentifier() and not _alike(vars(layer).get(path[1:]), saved):
+            shared = ("optimizers", number) in self._existing
+            if path[1:].isidentifier() and (shared or not _alike(vars(layer).get(path[1:]), saved)):
                 if not isinstance(vars(layer).get(path[1:]), Optimizer | None):
                     raise DNNValueError(f"`{path[1:]}` of {layer.label} is not an optimizer.")
                 vars(layer)[path[1:]] = saved
@@ -121,7 +179,7 @@ class Rebuilt:
 
 
 def _holds_weights(value: Any) -> bool:
-    return any(isinstance(leaf, Layer | Param) for leaf in changes.leaves_of(value))
+    return any(isinstance(leaf, Layer | Param) for leaf in origins.leaves(value))
 
 
 def _alike(live: Any, saved: Any) -> bool:
@@ -167,10 +225,12 @@ def into(model: Any, tree: Tree, scope: Scope, skip_mismatch: bool = False) -> s
     arrays = {w: w._checked(_read(saved[n]["values"])) for w, n in match.weights.items()}
     before, old = Contents(model, scope).tree, {weight: weight._data for weight in arrays}
     try:
+        _restore_attributes(tree, match, scope)
         _apply(tree, match, arrays, scope)
     except BaseException:
         undo = Match(before)
         undo.add(model)
+        _restore_attributes(before, undo, "training")
         _apply(before, undo, old, scope)
         raise
     return listing(problems)
@@ -182,7 +242,6 @@ def _apply(tree: Tree, match: Match, arrays: dict[Param, Any], scope: Scope) -> 
     _restore_layers(tree, match, scope)
     if scope != "weights":
         _restore_optimizers(tree, match)
-        _restore_attributes(tree, match)
 
 
 def _read(values: Any, out: Any = None) -> Any:
@@ -228,15 +287,46 @@ def _restore_settings(layer: Any, record: Record) -> None:
             layer._compiled.loss.resume(record.get("scored", []))
 
 
-def _restore_attributes(tree: Tree, match: Match) -> None:
-    for layer, number in match.layers.items():
-        changes.assign(layer, plain(tree["layers"][number].get("attributes", {})))
+def _restore_attributes(tree: Tree, match: Match, scope: Scope) -> None:
+    """Give the layers of a model that exists their attributes."""
+    records = {layer: tree["layers"][number] for layer, number in match.layers.items()}
+    patcher = patching.Patcher(in_place=True, by_place=scope == "weights")
+    other = {
+        layer
+        for layer, record in (records.items() if scope == "weights" else ())
+        if "arguments" in record and record["arguments"] != attributes.arguments_digest(layer)
+    }
+    # What a constructor has drawn may be the arguments of the layers that it makes.
+    other_makers = any(layer._birth[1] for layer in other)
+    for layer, record in records.items():
+        values, kinds = plain(record.get("attributes", {})), record.get("origins", {})
+        if scope != "weights":
+            values |= _built_in_objects(record)
+        elif values and all(weight in match.weights for weight in layer._own_weights()):
+            drawn = "drawn" in kinds.values()
+            same = layer not in other if layer._birth[1] or not drawn else not other_makers
+            values = patching.with_weights(layer, values, kinds, same)
+        else:
+            continue
+        patcher.assign(layer, values, kinds)
 
 
-def _restore_optimizers(tree: Tree, match: Match) -> None:
+def _built_in_objects(record: Record) -> dict[str, Any]:
+    """Return the attributes that hold only dnn's functions, regularizers and the like."""
+
+    def needs_more(node: Record) -> bool:
+        theirs = node.get("module", "") in (None, "dnn.layers", "dnn.models")
+        return theirs or node["class_name"] in ("__shared__", "__variable__", "__supplied__")
+
+    nodes = record.get("objects", {}).items()
+    return {name: plain(x) for name, x in nodes if not any(map(needs_more, objects_in([x])))}
+
+
+def _restore_optimizers(tree: Tree, match: Match, whole: Container[Any] = ()) -> dict[Any, int]:
+    """Give each optimizer its state, unless it is `whole` already, and return their numbers."""
     by_number = {number: weight for weight, number in match.weights.items()}
     weights = [by_number[number] for number in sorted(match.reachable())]
-    done: set[Optimizer] = set()
+    done: dict[Any, int] = {}
     for layer, index in match.layers.items():
         held = structure.held(layer, Optimizer)
         for path, number in tree["layers"][index].get("optimizers", {}).items():
@@ -246,10 +336,11 @@ def _restore_optimizers(tree: Tree, match: Match) -> None:
                     f"It holds the state of {record['class']} for `{path[1:]}` of {layer.label}, "
                     f"which is {type(optimizer).__name__}."
                 )
-            if optimizer not in done:
-                done.add(optimizer)
+            if optimizer not in done and optimizer not in whole:
+                done[optimizer] = number
                 optimizer.restore_state(_optimizer_state(optimizer, record["state"]), weights)
                 optimizer._averages.restored.clear()  # The weights have come first.
+    return done
 
 
 def _optimizer_state(optimizer: Optimizer, state: Record) -> Any:
@@ -259,7 +350,7 @@ def _optimizer_state(optimizer: Optimizer, state: Record) -> Any:
     return plain(state | {"slots": {}}) | {"slots": state["slots"]}
 
 
-def from_memory(tree: Tree, needed: dict[str, Any]) -> Any:
+def from_memory(tree: Tree, needed: dict[str, Any], shelves: Tree | None = None) -> Any:
     """Make a model from a tree that never was in a file. Pickles name this function."""
     with catalogue.custom_object_scope(needed), allowance.limited_to():
-        return Rebuilt(tree, compile=True).fill()
+        return Rebuilt(tree, True, shelves).fill()

@@ -140,19 +140,38 @@ def two_branches(k, names=(None, None)):
 
 
 @pytest.mark.usefixtures("undrawn")
-def test_layers_that_a_mask_has_renumbered_go_by_name_or_are_warned_of(tmp_path):
+def test_layers_that_a_mask_has_renumbered_go_by_name_or_are_refused(tmp_path):
     model, x = randomized(two_branches(keras, "ab")), zoo.normal(2, 2, 3)
     twin, expected = two_branches(dnn, "ab"), model.predict_on_batch(x)
     assert [[y.name for y in m.layers if y.weights] for m in (model, twin)] == [[*"ba"], [*"ab"]]
     model.save_weights(path := tmp_path / "m.weights.h5")
     twin.load_weights(path)
     assert_close(twin(x), expected)
-    with pytest.warns(DNNWarning, match="may get each other's weights.*use `load_model`"):
+    with pytest.raises(CheckpointError, match=r"may get each other's weights.*use `load_model`"):
         two_branches(dnn).load_weights(path)
     model.save(path := tmp_path / "m.keras")
     assert_close(load_model(path)(x), expected)
     with pytest.warns(DNNWarning, match="may get each other's weights"):
         twin.save(path)
+
+
+def named_heads(k, order, trunks=False):
+    x = k.Input((4,))
+    heads = [k.layers.Dense(2, name=name) for name in order]
+    return k.Model(x, [head(k.layers.Dense(4)(x) if trunks else x) for head in heads])
+
+
+@pytest.mark.usefixtures("undrawn")
+def test_named_heads_in_another_order_keep_their_weights(tmp_path):
+    model, twin = randomized(named_heads(keras, "abc")), named_heads(dnn, "cab")
+    model.save_weights(path := tmp_path / "m.weights.h5")
+    twin.load_weights(path)
+    for name in "abc":
+        assert_same(twin.get_layer(name).get_weights(), model.get_layer(name).get_weights())
+    named_heads(keras, "ab", trunks=True).save_weights(path)
+    named_heads(dnn, "ab", trunks=True).load_weights(path)
+    with pytest.raises(CheckpointError, match="may get each other's weights"):
+        named_heads(dnn, "ba", trunks=True).load_weights(path)
 
 
 @pytest.mark.filterwarnings("error")

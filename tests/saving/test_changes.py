@@ -1,6 +1,6 @@
-"""What users change after a constructor has run comes back, or saving says that it will not."""
+"""What users change after a constructor has run comes back, or saving raises."""
 
-import collections
+import collections  # noqa: F401  (The changes use it.)
 import pickle
 
 import numpy as np
@@ -56,6 +56,13 @@ CHANGES = [
     "model.body = [layers.Dense(4), model.body[0]]",
     "model.scale = dnn.Variable(2.0)",
     "model.top = model.head",
+    "model.top = model.body[0]",
+    "model.body[1] = layers.Dropout(0.5)",
+    "model.body.reverse()",
+    "model.body.pop()",
+    "model.body.append(model.body[0])",
+    "model.body[0].kernel.constraint = bounded",
+    "model.last = collections.Counter()",
     "model.optimizer.clipnorm = 0.01",
     "model.optimizer.weight_decay = None",
     "model.optimizer.beta_1 = 0",
@@ -83,7 +90,12 @@ def test_what_a_call_assigns_and_what_the_model_never_reads_stay_out(tmp_path):
     model(X)
     model.training_data, model.tokenizer = X, object()
     model.save(tmp_path / "m.h5")
-    assert list(manifest(tmp_path / "m.h5")["layers"][0]["attributes"]) == ["features", "order"]
+    assert list(manifest(tmp_path / "m.h5")["layers"][0]["attributes"]) == [
+        "beta",
+        "features",
+        "order",
+        "phases",
+    ]
 
 
 def test_a_backup_has_what_a_callback_assigned(tmp_path):
@@ -96,32 +108,48 @@ def test_a_backup_has_what_a_callback_assigned(tmp_path):
 
 
 LOSSES = {
-    "model.body[1] = layers.Dropout(0.5)": "Dropout .* was put into Net 'net' afterwards",
     "model.head.activation = lambda t: t": "No file can hold `activation` of Dense",
-    "model.last = collections.Counter()": "No file can hold `last`",
+    "model.body[1] = lambda t: t": "No file can hold `body` of Net",
+    "model.scale = object()": "No file can hold `scale`",
     "model.train_step = bounded": "No file can hold `train_step`",
+    "model(X); model.add_weight((2,))": "has 1 weights|has 0 weights",
     "for _ in range(50): model.head = dnn.Sequential([model.head])": "nested more than",
+    "for _ in range(200): model.head = dnn.Sequential([model.head])": "nested more than",
 }
 
 
 @pytest.mark.parametrize(("change", "message"), LOSSES.items())
-def test_saving_says_what_will_not_come_back(change, message, tmp_path):
+def test_saving_refuses_what_would_not_come_back(change, message, tmp_path):
     model = Net()
-    exec(change, globals() | {"model": model, "collections": collections})
-    with pytest.warns(dnn.DNNWarning, match=message):
-        model.save(tmp_path / "m.h5")
-    with pytest.warns(dnn.DNNWarning, match=message):
-        pickle.dumps(model)
+    exec(change, globals() | {"model": model})
+    for save in (lambda: model.save(tmp_path / "m.h5"), lambda: pickle.dumps(model)):
+        with pytest.raises(dnn.DNNError, match=message):
+            save()
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_a_change_in_the_middle_of_a_run_costs_neither_the_run_nor_its_weights(tmp_path):
+    model, twin = compiled(Net()), Net()
+    change = dnn.callbacks.LambdaCallback(
+        on_epoch_begin=lambda *_: setattr(model.head, "activation", lambda t: t)
+    )
+    savers = [
+        dnn.callbacks.BackupAndRestore(tmp_path),
+        dnn.callbacks.ModelCheckpoint(path := tmp_path / "m.h5"),
+    ]
+    with pytest.warns(dnn.DNNWarning, match="Only `load_weights` can open"):
+        fit(model, callbacks=[change, *savers])
+    with pytest.raises(CheckpointError, match="No file can hold `activation`"):
+        load_model(path, globals())
+    twin(X)
+    twin.load_weights(path)
+    np.testing.assert_array_equal(twin(X), model(X))
 
 
 def test_loading_says_what_it_could_not_put_back():
     model = sequential()
-    model.layers[0].kernel.constraint = bounded
     model.layers[2].noise = dnn.random.SeedGenerator()
-    with (
-        pytest.warns(dnn.DNNWarning, match="'dense/kernel' had the constraint 'bounded'"),
-        pytest.warns(dnn.DNNWarning, match=r"Dropout .* saved with the parts \['.noise'\]"),
-    ):
+    with pytest.warns(dnn.DNNWarning, match=r"Dropout .* saved with the parts \['.noise'\]"):
         reloaded(model)
 
 

@@ -104,12 +104,8 @@ def test_a_lambda_is_not_stored_and_saving_says_what_loading_needs(tmp_path):
 
 def test_the_check_before_training_finds_what_could_not_be_saved_or_loaded(tmp_path):
     model = trained(Subclassed)
-    model.blocks["late"] = layers.Dense(2)
-    model.blocks["late"](X)
-    with (
-        pytest.warns(dnn.DNNWarning, match="was put into Subclassed 'subclassed' afterwards"),
-        pytest.warns(dnn.DNNWarning, match="(?s)will not be able to open.*no place for"),
-    ):
+    model.add_weight((2,))
+    with pytest.raises(dnn.DNNError, match=r"(?s)could not be loaded.*has 0 weights, but 1"):
         model._check_saving(tmp_path / "m.h5")
     model.metadata["file"] = sys.stdout
     with pytest.raises(TypeError, match="`metadata` of Subclassed"):

@@ -3,12 +3,11 @@
 import itertools
 from typing import Any
 
-import numpy as np
-
 from dnn.core.errors import users_line
-from dnn.core.members import is_dnns
-from dnn.graph import Param, Tensor
+from dnn.core.usage import usage
+from dnn.graph import Param
 from dnn.graph.context import context
+from dnn.layers.base import origins
 from dnn.layers.base.owner import WeightOwner
 
 _births = itertools.count(1)
@@ -20,25 +19,24 @@ _BOOKKEEPING = frozenset(
 
 
 def note_birth(layer: Any) -> None:
-    layer._birth = next(_births), not context.constructing and context.caller is None
+    """Number a layer, and note whether it is made by hand, or else in a call."""
+    in_call = context.caller is not None
+    layer._birth = next(_births), not context.constructing and not in_call, in_call
     layer._made_at = users_line()
 
 
-def joined_later(child: Any, parent: Any) -> bool:
-    """Tell whether a layer was made after its parent, and by no constructor, `build` or `call`."""
-    number, by_hand = child._birth
-    return bool(by_hand and number > parent._birth[0])
-
-
 def note(layer: Any, name: str, value: Any) -> None:
-    """From `__setattr__`, before the assignment: list the attribute if a checkpoint needs it."""
-    if context.caller is not None or name in _BOOKKEEPING or name in layer._in_saved_state:
+    """From `__setattr__`, before the assignment: note one that is not the layer's own."""
+    if context.caller is layer or layer._stage is not None:
         return
-    if context.constructing:  # An array may be random, or come from a file.
-        numbers = type(value) in (np.ndarray, Tensor) and value.dtype.kind in "biuf"
-        needed = numbers and not is_dnns(layer._stage)
-    else:  # The layer's code reads only attributes that it knows, and finds layers and weights.
-        known = name in vars(layer) or hasattr(type(layer), name)
-        needed = known or isinstance(value, WeightOwner | Param)
-    if needed:
+    if name in _BOOKKEEPING or name in layer._in_saved_state:
+        return
+    known = name in vars(layer) or hasattr(type(layer), name)
+    if context.caller is None and not context.constructing:
+        read = not layer._is_dnns and name in usage(type(layer)).read
+        if known or read or isinstance(value, WeightOwner | Param):
+            layer._assigned |= {name}
+    elif context.caller is None and origins.is_users(layer, name):
+        origins.note(layer, {name: value})  # Loading runs that constructor or `compile` too.
+    elif known and isinstance(value, float) and not origins.is_users(layer, name):
         layer._assigned |= {name}

@@ -11,7 +11,7 @@ from dnn.core.errors import DNNError, DNNShapeError, DNNTypeError, DNNValueError
 from dnn.graph.context import overriding
 from dnn.graph.operand import Operand, Shape
 from dnn.graph.symbolic import Spec, link_call
-from dnn.layers.base import assignments, audit, holdings
+from dnn.layers.base import assignments, audit, holdings, origins
 from dnn.layers.base.forms import is_built_in
 from dnn.layers.base.input_spec import InputSpec, check_shape
 
@@ -29,11 +29,11 @@ def staged_init(cls: type, init: _Method) -> _Method:
 
     @functools.wraps(init)
     def construct(self: "Layer", *args: Any, **kwargs: Any) -> None:
-        if self._stage is None:
+        if outermost := self._stage is None:
             assignments.note_birth(self)
             audit.note_birth(self)
         try:
-            _run_stage(self, cls, init, args, kwargs)
+            _run_stage(self, cls, init, args, kwargs, "__init__" if outermost else None)
         except DNNError as error:
             sign(error, type(self).__name__)
             raise
@@ -97,7 +97,7 @@ def _build_whole(layer: "Layer", cls: type, build: _Method, args: Any, kwargs: A
     try:
         if args and is_built_in(cls) and type(layer.input_spec) is InputSpec:
             check_shape(layer, layer.input_spec, args[0])
-        _run_stage(layer, cls, build, args, kwargs)
+        _run_stage(layer, cls, build, args, kwargs, "build")
     except BaseException:
         for container, items in contents:
             container.clear()
@@ -108,6 +108,9 @@ def _build_whole(layer: "Layer", cls: type, build: _Method, args: Any, kwargs: A
     layer._parts_changed()  # It may have written to `__dict__`.
     layer._hand_down(set(layer._sublayers()).difference(sublayers))
     layer.built, layer._built_with = True, (args, kwargs)
+    if layer._made and (finish := layer._made.after_build):
+        layer._made.after_build = None
+        finish(layer)
 
 
 def _contents(attributes: dict[str, Any]) -> list[tuple[Any, Any]]:
@@ -124,11 +127,17 @@ def _contents(attributes: dict[str, Any]) -> list[tuple[Any, Any]]:
     return list(found.values())
 
 
-def _run_stage(layer: "Layer", cls: type, method: _Method, args: Any, kwargs: Any) -> None:
-    """Run a method of `cls`, and let `add_weight` know whose code is running."""
+def _run_stage(
+    layer: "Layer", cls: type, method: _Method, args: Any, kwargs: Any, stage: str | None = None
+) -> None:
+    """Run a method of `cls`, and let `add_weight` know whose code is running.
+
+    Args:
+        stage: The method's name, unless another of the layer's own has called it.
+    """
     outer, layer._stage = layer._stage, cls
     try:
-        with overriding(constructing=True):
+        with overriding(constructing=True), origins.making(layer, stage):
             method(layer, *args, **kwargs)
         foreign.refuse(vars(layer))
     finally:

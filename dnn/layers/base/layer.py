@@ -19,7 +19,17 @@ from dnn.graph.probing import probe
 from dnn.graph.skipping import skip
 from dnn.graph.symbolic import RememberedLink, SymbolicLink, has_symbolic, link_call
 from dnn.graph.symbolic_masks import probe_with_masks
-from dnn.layers.base import assignments, audit, building, conversion, masks, pair, placement, trial
+from dnn.layers.base import (
+    assignments,
+    audit,
+    building,
+    conversion,
+    masks,
+    origins,
+    pair,
+    placement,
+    trial,
+)
 from dnn.layers.base.columns import Columns
 from dnn.layers.base.forms import Forms, Signature, analyse, analyse_again
 from dnn.layers.base.input_spec import check_inputs
@@ -78,7 +88,8 @@ class Layer(WeightOwner, Configurable):
     # The arguments of `build`, with which loading builds the layer again.
     _built_with: tuple[_Args, _Kwargs] | None = None
     # What `assignments` has noted.
-    _birth = (0, False)
+    _birth: tuple[Any, ...] = (0, False, False)
+    _made: origins.Made | None = None
     _made_at: str | None = None
     _assigned: frozenset[str] = frozenset()
     # The public attributes that `saved_state` holds, and that need no such note.
@@ -150,6 +161,8 @@ class Layer(WeightOwner, Configurable):
 
     def get_config(self) -> dict[str, Any]:
         config = super().get_config()
+        if self._made and self._is_dnns:  # Its `build` went by these.
+            config |= {k: x for k, x in self._made.early.items() if k in config}
         constructor = Signature(type(self).__init__)
         # A provisional name would come back as an explicit one, and collide with its like.
         current = {"name": self.name if self._name.fixed else None, "trainable": self.trainable}
@@ -157,6 +170,9 @@ class Layer(WeightOwner, Configurable):
             if constructor.open or name in constructor.names:
                 config[name] = value
         return config
+
+    def _assign_before_build(self, values: dict[str, Any]) -> None:
+        origins.assign_early(self, values)
 
     def saved_state(self) -> dict[str, Any]:
         """Return what a checkpoint must hold beside the config, the weights and the seeds.

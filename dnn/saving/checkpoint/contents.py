@@ -6,17 +6,16 @@ the tree refers to them.
 
 from typing import Any, Literal
 
-from dnn.core import checks
+from dnn.core import checks, sharing
 from dnn.core.errors import DNNTypeError, DNNValueError
 from dnn.core.serialization import DataEncoder, Encoder, check_limits
 from dnn.graph import Param
 from dnn.layers import InputLayer, Layer
-from dnn.layers.base import assignments
 from dnn.layers.base.columns import saved_columns
 from dnn.metrics import Metric
 from dnn.optimizers import Optimizer
 from dnn.saving import unowned
-from dnn.saving.checkpoint import changes, structure, tensors
+from dnn.saving.checkpoint import attributes, rules, structure, tensors
 
 Scope = Literal["weights", "training", "model"]
 """How much is saved or restored: the weights and each layer's own state; also what training goes
@@ -36,6 +35,7 @@ class Contents:
         tree: What to write.
         encoder: Knows which of the user's objects the tree names.
         losses: A sentence for each thing that `load_model` will not bring back.
+        doubtful: Whether only a rehearsal can tell if the model will load.
         advice: What the container that it was written to has to warn of.
     """
 
@@ -45,6 +45,8 @@ class Contents:
         self.encoder = Encoder(keep_arrays=True)
         self.advice: list[str] = []
         self.losses: list[str] = []
+        self.doubtful = False
+        self._readers = attributes.Readers(model)
         self._scope, self._compiled = scope, compiled
         self._data = DataEncoder(keep_arrays=True).encode
         self._layers: dict[Layer, int] = {}
@@ -79,19 +81,20 @@ class Contents:
         record = {
             "class": type(layer).__name__,
             "name": layer.name,
+            "naming": [layer._name.stem, layer._name.explicit, layer._name.fixed],
+            "places": structure.places(layer),
             "weights": [_number(self._weights, weight) for weight in layer._own_weights()],
         }
         record["columns"] = saved_columns(layer)
         if layer.built:
             record["state"] = self._data(layer.saved_state(), f"`saved_state` of {layer.label}")
         if self._scope != "weights":
-            record |= self._training_state(layer) | self._assigned(layer)
-        if self._scope == "model":
-            record["naming"] = [layer._name.stem, layer._name.explicit, layer._name.fixed]
-            if structure.is_model(layer):
-                record["history"] = self._data(_history(layer))
-                call = layer._compile_call() if self._compiled else None
-                record["compile"] = self.encoder.encode(call, "compile")
+            record |= self._training_state(layer)
+        record |= self._attributes(layer)
+        if self._scope == "model" and structure.is_model(layer):
+            record["history"] = self._data(_history(layer))
+            call = layer._compile_call() if self._compiled else None
+            record["compile"] = self.encoder.encode(call, "compile")
         return record
 
     def _training_state(self, layer: Any) -> Record:
@@ -106,24 +109,41 @@ class Contents:
             "optimizers": {path: _number(self._optimizers, x) for path, x in optimizers.items()},
         } | (self._model_state(layer) if structure.is_model(layer) else {})
 
-    def _assigned(self, layer: Layer) -> Record:
-        if not layer._assigned:
-            return {}
-        found = changes.Assigned(layer, self.encoder)
+    def _attributes(self, layer: Layer) -> Record:
+        encoder = self.encoder if self._scope == "model" else None
+        record: Record = {} if layer._is_dnns else {"arguments": attributes.arguments_digest(layer)}
+        found = attributes.Attributes(layer, self._readers, encoder)
         self.losses += [f"No file can hold `{name}` of {layer.label}." for name in found.lost]
-        objects = self.encoder.encode(found.objects, layer.name) if self._scope == "model" else None
-        return {"attributes": self._data(found.data), "objects": objects}
+        record |= {"attributes": self._data(found.data), "origins": found.origins}
+        if encoder:
+            self.doubtful |= found.restructured or attributes.has_another_config(layer)
+            record["moved"] = found.moved or None
+            record["objects"] = encoder.encode(found.objects, layer.name)
+            assigned = rules.assigned_rules(layer, self._readers.names)
+            record["rules"] = encoder.encode(assigned, layer.name) or None
+        return record
 
     def _note_losses(self) -> None:
         try:
             check_limits(self.tree["model"], [record.get("objects") for record in self._records])
         except DNNValueError as error:
             self.losses.append(str(error))
-        described = set(map(id, self.encoder.finished()))
-        for layer in self._layers:
-            for child in structure.children(layer).values():
-                if assignments.joined_later(child, layer) and id(child) not in described:
-                    self.losses.append(f"{child.label} was put into {layer.label} afterwards.")
+        if self.losses:
+            self.tree["lost"] = self.losses
+
+    def tokens(self) -> dict[str, list[Any]]:
+        """For a pickle: the token of each numbered object, and its reference if it has a config."""
+        kinds: dict[str, Any] = {
+            "layers": self._layers,
+            "weights": self._weights,
+            "optimizers": self._optimizers,
+        }
+        return {
+            kind: [
+                (sharing.token(x), self.encoder.holds(x) and self.encoder.encode(x)) for x in each
+            ]
+            for kind, each in kinds.items()
+        }
 
     def _apart(self, shapes: Any) -> Any:
         """Encode what is decoded only on demand. It may name a class, such as a named tuple."""
@@ -193,4 +213,4 @@ def _weight_record(weight: Param) -> Record:
         "values": weight._data,
         "trainable": weight.trainable,
         "learning_rate_multiplier": float(weight.learning_rate_multiplier),
-    } | changes.rules(weight)
+    } | rules.rules(weight)

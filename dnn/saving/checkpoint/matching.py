@@ -1,13 +1,16 @@
 """Pairing the layers and weights of a model with those of a checkpoint, by structure."""
 
-from collections import deque
+import itertools
+import re
+from collections import Counter, deque
 from collections.abc import Callable
 from typing import Any
 
+from dnn.core import names
 from dnn.core.errors import DNNShapeError
 from dnn.graph import Param
 from dnn.layers import Layer
-from dnn.saving.checkpoint import structure
+from dnn.saving.checkpoint import patching, structure
 from dnn.saving.checkpoint.contents import Record
 
 _MOST_LISTED = 12
@@ -56,7 +59,7 @@ class Match:
                 continue
             failures = 0
             self._pair_weights(layer, record["weights"])
-            queue += self._pair_children(layer, record.get("children", {}))
+            queue += self._pair_children(layer, record)
 
     def problems(self, model: Layer) -> list[str]:
         """Return a sentence for each weight, on either side, that has no partner that fits."""
@@ -95,16 +98,48 @@ class Match:
         self._holders.setdefault(number, layer)
         return True
 
-    def _pair_children(self, layer: Layer, numbers: dict[str, int]) -> list[Layer]:
+    def _pair_children(self, layer: Layer, record: Record) -> list[Layer]:
         fresh = []
-        for key, child in structure.children(layer).items():
-            if key in numbers:
+        children, numbers = structure.children(layer), record.get("children", {})
+        moved = {} if self._tie else self._by_name(layer, children, record)
+        for key, child in children.items():
+            if (key := moved.get(key, key)) in numbers:
                 holder = self._holders.get(numbers[key], child)
-                if self._tie and vars(layer).get(key[1:]) is child and type(holder) is type(child):
-                    child = vars(layer)[key[1:]] = holder
-                    layer._parts_changed()
+                tied = self._tie and holder is not child and type(holder) is type(child)
+                if tied and key[0] == ".":
+                    patching.substitute(layer, child, child := holder)
                 fresh += [child] * self._pair(child, numbers[key])
         return fresh
+
+    def _by_name(self, layer: Layer, children: dict[str, Layer], record: Record) -> dict[str, str]:
+        """Return the file's key for each child that its name, or those around it, put elsewhere."""
+        saved = {key: self._records[n] for key, n in record.get("children", {}).items()}
+        here, there = (
+            structure.places(layer) if "places" in record else {},
+            record.get("places", {}),
+        )
+        mine: dict[Any, dict[str, Any]] = {}
+        theirs: dict[Any, dict[str, Any]] = {}
+        for key, child in children.items():
+            mark = child.name if child._name.explicit else here.get(key)
+            mine.setdefault((_group(key), type(child).__name__), {})[key] = mark
+        for key, each in saved.items():
+            explicit = (
+                each["naming"][1]
+                if "naming" in each
+                else is_given(each.get("name"), each.get("class"))
+            )
+            mark = each["name"] if explicit else there.get(key)
+            theirs.setdefault((_group(key), each.get("class")), {})[key] = mark
+        moved: dict[str, str] = {}
+        for group in mine.keys() & theirs.keys():
+            moved |= paired(mine[group], theirs[group])
+        for first, second in on_other_branches(layer)[:1] if moved and not there else ():
+            self._misfits.append(
+                f"The named layers of {layer.label} are in another order in the file, which does "
+                f"not tell {first.label} from {second.label}."
+            )
+        return moved
 
     def _pair_weights(self, layer: Layer, numbers: list[int]) -> None:
         weights = layer._own_weights()
@@ -134,6 +169,55 @@ class Match:
             self._misfits.append(
                 f"The weight {weight.path!r} is shared in the model, but not in the file."
             )
+
+
+def paired(mine: dict[Any, Any], theirs: dict[Any, Any]) -> dict[Any, Any]:
+    """Pair keys whose marks are the same, and the rest in order. Return none if no mark moved.
+
+    A mark is a name, or anything else that tells where a layer is. The one left without a partner
+    is paired with None.
+    """
+    counts = Counter(mine.values()), Counter(theirs.values())
+    common = {x for x in counts[0] if x is not None and counts[0][x] == counts[1][x]}
+    found = {}
+    for side in (mine, theirs):
+        found[side is mine] = groups = dict[Any, list[Any]]()
+        for key, mark in side.items():
+            groups.setdefault(mark if mark in common else None, []).append(key)
+    pairs = {
+        key: other
+        for mark, keys in found[True].items()
+        for key, other in zip(
+            keys, [*found[False].get(mark, []), *[None] * len(keys)], strict=False
+        )
+    }
+    return pairs if any(pairs[key] != key for key in mine if mine[key] in common) else {}
+
+
+def on_other_branches(model: Layer) -> list[tuple[Layer, Layer]]:
+    """Return the like layers without names that lie between other named ones."""
+    children, places = structure.children(model), structure.places(model)
+    return [
+        (children[a], children[b])
+        for a, b in itertools.combinations(places, 2)
+        if places[a] != places[b] and have_one_shape(children[a], children[b])
+    ]
+
+
+def have_one_shape(a: Layer, b: Layer) -> bool:
+    shapes = [[weight.shape for weight in layer.weights] for layer in (a, b)]
+    return type(a) is type(b) and bool(shapes[0]) and shapes[0] == shapes[1]
+
+
+def is_given(name: Any, class_name: Any) -> bool:
+    """For a file that does not say, tell a name that a user gave from an automatic one."""
+    stem = names.snake_case(str(class_name))
+    return bool(name) and not re.fullmatch(rf"({re.escape(stem)}|functional)(_\d+)?", str(name))
+
+
+def _group(key: str) -> str:
+    """The layers of a model, or of one list, may be in another order. An attribute is a name."""
+    return "/" if key[0] == "/" else re.sub(r"\[\d+\]", "[]", key)
 
 
 def listing(problems: list[str]) -> str:

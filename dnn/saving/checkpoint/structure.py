@@ -1,5 +1,6 @@
 """Where each part of a model sits, as keys that depend on no layer's name."""
 
+import zlib
 from collections.abc import Iterator
 from typing import Any, TypeVar
 
@@ -62,6 +63,44 @@ def children(layer: Any) -> dict[str, Layer]:
             seen.add(child)
             found[path] = child
     return found
+
+
+def places(layer: Any) -> dict[str, int]:
+    """For the children of a functional model, tell which named layers and ends each lies between.
+
+    The order of a model's outputs decides that of the layers on its branches, but not this.
+    """
+    graph = layer._graph if is_model(layer) and not hasattr(layer, "_wires") else None
+    if graph is None:
+        return {}
+    ends = graph.output_structure if isinstance(graph.output_structure, dict) else {}
+    if not ends and not any(map(_given_name, graph.layers)):
+        return {}
+    before: dict[Any, frozenset[str]] = {}
+    for link in graph.links:
+        before[link] = frozenset[str]().union(
+            *(_given_name(x.layer_node) or before.get(x, ()) for x in link.prevs)
+        )
+    after: dict[Any, set[str]] = {link: set() for link in graph.links}
+    for key, outputs in ends.items():
+        for y in tree.flatten(outputs):
+            after.get(y.link, set()).add(f"[{key}]")
+    found: dict[Any, list[Any]] = {}
+    for link in reversed(graph.links):
+        for earlier in link.prevs:
+            after.get(earlier, set()).update(_given_name(link.layer_node) or after[link])
+        found.setdefault(id(link.layer_node), []).append(
+            (sorted(before[link]), sorted(after[link]))
+        )
+    return {
+        key: zlib.crc32(ascii(sorted(found[id(child)])).encode())
+        for key, child in children(layer).items()
+        if id(child) in found and not child._name.explicit
+    }
+
+
+def _given_name(node: Any) -> list[str]:
+    return [node.name] if isinstance(node, Layer) and node._name.explicit else []
 
 
 def generators(layer: Any) -> dict[str, SeedGenerator]:

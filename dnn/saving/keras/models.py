@@ -7,7 +7,7 @@ from typing import Any
 from dnn import layers
 from dnn.core import catalogue, tree
 from dnn.core.errors import DeviceError, DNNError, DNNValueError, warn
-from dnn.core.serialization import MOST_OBJECTS, _objects_in
+from dnn.core.serialization import MOST_OBJECTS, objects_in
 from dnn.graph import SymbolicTensor
 from dnn.graph.probing import probe
 from dnn.layers.base.building import placeholders
@@ -44,7 +44,7 @@ class Models(Objects):
 
     def model(self, node: Entry) -> Any:
         """Return the model, or None if `require_none` will raise."""
-        for _ in _objects_in([node]):  # It raises at the limits on a config.
+        for _ in objects_in([node]):  # It raises at the limits on a config.
             pass
         if _count_calls(node) > MOST_OBJECTS:
             raise DNNValueError(f"Its model makes more than {MOST_OBJECTS:,} calls.")

@@ -5,7 +5,7 @@ from contextlib import ExitStack, contextmanager
 from typing import IO, Any
 
 from dnn.core import allowance
-from dnn.core.errors import warn
+from dnn.core.errors import DNNValueError, warn
 from dnn.saving import restoring
 from dnn.saving.checkpoint import hdf5
 from dnn.saving.keras.container import CONFIG, WEIGHTS, Archive, KerasFile, Outline
@@ -24,6 +24,11 @@ def opened(file: IO[bytes], zipped: bool) -> Iterator[restoring.Tree | KerasFile
                 with restoring.within_limits(tree, archive.size):
                     yield substituted(tree, lambda node: _resolved(node, outline))
                 return
+            if any({*each.get("origins", {}).values()} - {"made"} for each in tree["layers"]):
+                raise DNNValueError(
+                    f"{CONFIG} was changed after dnn wrote it, and its layers have attributes that "
+                    "Keras's members lack. Load the file as it was written, and change the model."
+                )
             warn(f"{CONFIG} was changed after dnn wrote it, so only Keras's members are read.")
         source = KerasFile(outline, archive)
         with allowance.limited_to(2 * source.size + restoring.SPARE_BYTES):

@@ -119,7 +119,7 @@ class Pairing:
         if by_name or (len(named) == len(layers) and named <= groups.keys()):
             pairs = [(layer, layer.name) for layer in layers if layer.name in groups]
         else:
-            order.warn_if_unsure(model, file)
+            layers = order.arranged(model, layers, list(groups), file, group=lambda _: None)
             pairs = list(zip(layers, groups, strict=False))
         for layer, name in pairs:
             self._deal(layer, groups.pop(name))

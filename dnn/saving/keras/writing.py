@@ -51,7 +51,7 @@ def _lacking(model: Any, parts: list[str]) -> str:
 def write(file: IO[bytes], model: Any, contents: Contents) -> None:
     config = describe(model, contents)
     text = json.dumps(config).encode()
-    groups = _layer_variables(model)
+    groups, names = _layer_variables(model)
     if "compile_config" in config and catalogue.address(type(model.optimizer)):
         groups["optimizer/vars"] = _optimizer_variables(model, contents)
     paths = {id(x): f"{group}/{key}" for group in groups for key, x in groups[group].items()}
@@ -65,7 +65,7 @@ def write(file: IO[bytes], model: Any, contents: Contents) -> None:
     with zipfile.ZipFile(stream, "w") as archive:
         archive.writestr(METADATA, json.dumps(metadata))
         archive.writestr(CONFIG, text)
-        archive.writestr(WEIGHTS, _weights_file(groups))
+        archive.writestr(WEIGHTS, _weights_file(groups, names))
         hdf5.write(own := io.BytesIO(), tree | {"config_crc32": zlib.crc32(text)})
         archive.writestr(OWN, own.getbuffer())
     stream.detach()
@@ -80,8 +80,9 @@ def substituted(node: Any, change: Callable[[Any], Any]) -> Any:
     return [substituted(item, change) for item in node] if isinstance(node, list) else node
 
 
-def _layer_variables(model: Any) -> dict[str, dict[Any, Any]]:
-    groups, seen = {}, set()
+def _layer_variables(model: Any) -> tuple[dict[str, dict[Any, Any]], dict[str, str]]:
+    """Return the arrays in each group, and the name of its layer if a user has given it."""
+    groups, names, seen = {}, {}, set()
     pending = [("", model)]
     while pending:
         path, layer = pending.pop()
@@ -91,10 +92,12 @@ def _layer_variables(model: Any) -> dict[str, dict[Any, Any]]:
             if getattr(layer, "idf_weights", None) is not None:
                 arrays["idf_weights"] = layer.idf_weights._data
             groups[joined(path, "vars")] = arrays
+            if layer._name.explicit:
+                names[joined(path, "vars")] = layer.name
             if isinstance(layer, layers.TextVectorization):  # In Keras a sublayer reads them too.
                 groups[joined(path, "_lookup_layer/vars")] = arrays
             pending += [(joined(path, key), x) for key, x in layout.branches(layer)][::-1]
-    return groups
+    return groups, names
 
 
 def _optimizer_variables(model: Any, contents: Contents) -> dict[Any, Any]:
@@ -117,10 +120,12 @@ def _optimizer_variables(model: Any, contents: Contents) -> dict[Any, Any]:
     return dict(enumerate(arrays))
 
 
-def _weights_file(groups: dict[str, dict[Any, Any]]) -> memoryview:
+def _weights_file(groups: dict[str, dict[Any, Any]], names: dict[str, str]) -> memoryview:
     with h5py.File(buffer := io.BytesIO(), "w", libver="earliest") as root:
         for path, arrays in groups.items():
             group = root.require_group(path)
+            if path in names:
+                group.attrs["name"] = names[path]
             for key, array in arrays.items():
                 group[str(key)] = xumo.to_cpu(array)
     return buffer.getbuffer()
