@@ -8,6 +8,8 @@ from contextlib import suppress
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
+import numpy as np
+
 from dnn.core.members import contents, fields, is_container, is_dnns
 
 _LEAVES = frozenset({type(None), bool, int, float, str, bytes})
@@ -59,7 +61,10 @@ class Reach:
         if isinstance(thing, property):
             return [thing.fget]
         if is_container(type(thing)):
-            return [item for item in contents(thing) if type(item) not in _LEAVES]
+            items = [*contents(thing), *(thing if isinstance(thing, dict) else ())]
+            return [item for item in items if type(item) not in _LEAVES]
+        if isinstance(thing, np.ndarray) and thing.dtype == object:
+            return [thing.tolist()]
         return _wrapped(thing)
 
     def _variables(self, function: FunctionType) -> list[Any]:

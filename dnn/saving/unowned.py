@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from dnn.core import tree
@@ -22,10 +23,8 @@ _COMPUTING = ("call", "forward_node", "function", "activation")
 def check(model: Any) -> None:
     """The model runs, on zeros, only if its code refers to such a weight."""
     family = model._family()
-    reach = Reach(family, (Layer, Param, Metric, Optimizer), _COMPUTING)
-    found = [each for each in reach.found if isinstance(each, Layer | Param)]
-    strays = {w for each in found for w in (each.weights if isinstance(each, Layer) else [each])}
-    strays.difference_update(model.weights, *(layer._not_weights() for layer in family))
+    owned = set(model.weights).union(*(layer._not_weights() for layer in family))
+    strays = _referred_to(family) - owned
     if strays and (paths := sorted(weight.path for weight in _needed(model, strays))):
         listed = ", ".join(map(repr, paths[:4])) + ", ..." * (len(paths) > 4)
         raise DNNValueError(
@@ -34,16 +33,34 @@ def check(model: Any) -> None:
         )
 
 
+def _referred_to(layers: list[Layer]) -> set[Param]:
+    found = Reach(layers, (Layer, Param, Metric, Optimizer), _COMPUTING).found
+    weights = {weight for each in found if isinstance(each, Layer) for weight in each.weights}
+    return weights.union(each for each in found if isinstance(each, Param))
+
+
 def _needed(model: Any, strays: set[Param]) -> set[Param]:
-    if not model.built:
-        return set()
+    """Ask the parts of what cannot run, as a model that has only a `train_step` cannot."""
+    needed: set[Param] = set()
+    layers = [model]
+    for layer in layers:
+        if layer.built and (found := _behind_outputs(layer, strays)) is not None:
+            needed |= found
+            continue
+        if layer.built:  # It runs only on real data, so its code is all there is to go by.
+            needed |= strays & _referred_to([layer])
+        layers += [each for each in layer._sublayers() if each not in layers]
+    return needed
+
+
+def _behind_outputs(layer: Any, strays: set[Param]) -> set[Param] | None:
     flow = _Flow(strays)
     with suppress(Exception), overriding(observer=flow):
-        wired = model._find_graph() is not None
-        inputs = model.input if wired else placeholders(model._first_shapes, model._dtype)
-        probe(lambda x: flow.end(model(x, training=False)), (inputs,), {})
+        wired = hasattr(layer, "input")
+        inputs = layer.input if wired else placeholders(layer._first_shapes, layer._dtype)
+        probe(partial(flow.run, layer), (inputs,), {})
         return flow.needed
-    return strays  # It runs only on real data, so its code is all there is to go by.
+    return None
 
 
 class _Flow:
@@ -61,7 +78,8 @@ class _Flow:
         if weights := self._behind(inputs):
             self._arrays |= {id(array): (array, weights) for array in outputs}
 
-    def end(self, outputs: Any) -> Any:
+    def run(self, layer: Layer, inputs: Any) -> Any:
+        outputs = layer(inputs, training=False)
         self.needed |= self._behind([y for y in tree.flatten(outputs) if isinstance(y, Tensor)])
         return outputs
 

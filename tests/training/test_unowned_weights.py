@@ -80,6 +80,7 @@ HIDING = [
     from_global,
     lambda inner: layers.Lambda(lambda x: x * inner.bias.detach() + inner(x)),
     in_object,
+    lambda inner: layers.Lambda(lambda x, shares={inner: 1}: sum(f(x) for f in shares)),
 ]
 
 
@@ -116,6 +117,13 @@ def test_frozen_ones_train_but_are_not_lost_by_saving(hide, tmp_path):
     assert not list(tmp_path.iterdir())
     model.inner = inner
     model.save_weights(tmp_path / "model.h5")
+
+
+def test_saving_asks_the_parts_of_a_model_that_has_no_call(tmp_path):
+    model, inner = dnn.Model(), dense()
+    model.generator = compiled(layers.Lambda(lambda x: inner(x)))
+    with pytest.raises(dnn.DNNError, match="would lack them"):
+        model.save_weights(tmp_path / "model.h5")
 
 
 def test_a_weight_in_a_later_branch_is_noticed():
