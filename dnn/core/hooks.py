@@ -46,13 +46,14 @@ def refused(names: str, advice: str) -> Callable[[_Class], _Class]:
     return lambda base: _checking_subclasses(base, check)
 
 
-def _checking_subclasses(base: Any, check: Callable[[type], None]) -> Any:
+def _checking_subclasses(base: _Class, check: Callable[[type], None]) -> _Class:
+    parent: Any = base
     own = vars(base).get("__init_subclass__")
 
     def init_subclass(cls: Any, /, **kwargs: Any) -> None:
         if not is_dnns(cls):
             check(cls)
-        (own.__get__(None, cls) if own else super(base, cls).__init_subclass__)(**kwargs)
+        (own.__get__(None, cls) if own else super(parent, cls).__init_subclass__)(**kwargs)
 
-    base.__init_subclass__ = classmethod(init_subclass)
+    parent.__init_subclass__ = classmethod(init_subclass)
     return base

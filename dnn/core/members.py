@@ -40,7 +40,8 @@ def entries(container: Any) -> Iterable[tuple[Any, Any]]:
 def fields(record: Any) -> dict[str, Any]:
     """Return the attributes of an object, which may keep them in slots."""
     if hasattr(record, "__dict__"):
-        return vars(record)
+        attributes: dict[str, Any] = vars(record)
+        return attributes
     slots = (name for base in type(record).__mro__ for name in getattr(base, "__slots__", ()))
     return {name: getattr(record, name) for name in slots if hasattr(record, name)}
 

@@ -160,3 +160,18 @@ def test_a_copy_of_a_list_of_weights_may_move_on():
     layer = Counting(edit)
     layer(X), layer(X)
     assert layer.get_weights() == [1, 0, 0]
+
+
+def test_a_call_cannot_leave_a_tensor_in_a_weights_place():
+    class Decaying(layers.Layer):
+        def build(self, input_shape):
+            self.gain = self.add_weight(shape=(), initializer="ones")
+
+        def call(self, x):
+            self.gain = self.gain * 0.5
+            return x * self.gain
+
+    layer = Decaying()
+    with pytest.raises(dnn.DNNError, match=r"gain\.assign"):
+        layer(X)
+    assert layer.gain is layer.weights[0]

@@ -8,8 +8,8 @@ from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 
 from dnn.core import journal, tree
-from dnn.core.errors import DNNValueError
-from dnn.graph import Param
+from dnn.core.errors import DNNTypeError, DNNValueError
+from dnn.graph import Param, Tensor
 from dnn.graph.context import context
 from dnn.graph.operand import Operand
 from dnn.layers.base.holdings import Cache, in_attributes
@@ -61,12 +61,14 @@ def call(layer: "Layer", training: bool | None, /, *args: Any, **kwargs: Any) ->
     """Return `layer.call(...)`, or raise if that has made weights which will not last."""
     outer, audit, start = _running.get(), _Audit(layer), journal.clock.now
     layer._survey()  # So that a weight that is put out of its place is missed afterwards.
+    weights = {name: x for name, x in vars(layer).items() if isinstance(x, Param)}
     token = _running.set(audit)
     try:
         outputs = layer.call(*args, **kwargs)
     finally:
         _running.reset(token)
     layer._survey()
+    _refuse_stand_ins(layer, weights)
     candidates = [*layer._own_weights(), *(w for each in audit.born for w in each.weights)]
     made = [w for w in dict.fromkeys(candidates) if w._first_version > start and _matters(w)]
     if made or audit.dropped:
@@ -85,6 +87,18 @@ def call(layer: "Layer", training: bool | None, /, *args: Any, **kwargs: Any) ->
 def _matters(weight: Param) -> bool:
     """A frozen weight with fixed values, such as a blur's kernel, is the same each time."""
     return weight._requires_grad or hasattr(weight.initializer, "seed")
+
+
+def _refuse_stand_ins(layer: "Layer", before: dict[str, Param]) -> None:
+    """A tensor may take a weight's place during a call, but not leave it out of reach."""
+    for name, weight in before.items():
+        replaced = type(vars(layer).get(name)) is Tensor and weight._owner in (None, layer._name)
+        if replaced and weight not in in_attributes(layer):
+            setattr(layer, name, weight)
+            raise DNNTypeError(
+                f"`{name}` of {layer.label} is a weight, which its call has replaced with a "
+                f"tensor. Use `{name}.assign(value)`, or give the tensor another name."
+            )
 
 
 def _refuse_dropped(layer: "Layer", made: dict[Param, "Layer"], outer: _Audit | None) -> None:
