@@ -81,6 +81,12 @@ class Context(threading.local):
     reads = 0
     """How many times a Tensor has handed its values to a user's code in this thread."""
 
+    last_call_end = -1
+    """The serial of the last Link of the latest such call whose ops ran at once."""
+
+    backward_passes = 0
+    """How many times this thread has asked for gradients."""
+
     masks_received = 0
     """How many layer calls in this thread have been given a mask."""
 

@@ -34,6 +34,7 @@ if hasattr(os, "register_at_fork"):
     )
 
 _NOTHING = wrap(None)
+_FEW_CALLS = 2
 
 unfinished: dict[int, Callable[[], "Tape | None"]] = {}
 """The tapes of all threads that may yet read the arrays of their weights."""
@@ -49,6 +50,8 @@ def run(tape: "Tape", *, commits: bool, final: bool) -> None:
         alive = [x for weak in tape.tensors.copy() if (x := weak()) is not None]
         alive = [x for x in alive if x._slot < step.end]
     plan = plan_for(step, tuple([x._slot for x in alive]), commits)
+    if plan.repeatable_bytes and not journal.is_open():
+        plan = _within_allowance(tape, plan, step, alive, commits)
     try:
         if plan.program is None or not _replay(tape, plan, alive, step.input_count, final):
             _interpret(tape, plan, alive, commits, final)
@@ -57,11 +60,32 @@ def run(tape: "Tape", *, commits: bool, final: bool) -> None:
             _finish(tape, alive, plan)
 
 
-def plan_for(step: Step, alive: tuple[int, ...], commits: bool) -> Plan:
-    key = alive, dispatch.selected(), commits
+def _within_allowance(
+    tape: "Tape", plan: Plan, step: Step, alive: list[Tensor], commits: bool
+) -> Plan:
+    """Enter a model's activations in its ledger. Those of many calls may not be kept at all."""
+    weight: Any = next((x for x in tape.sources if x._is_weight), None)
+    if weight is None:
+        return plan
+    ledger = tape.ledger = weight._ledger
+    size, many = plan.repeatable_bytes, context.outermost_calls - tape.first_call > _FEW_CALLS
+    if many and size > ledger.allowance:
+        plan, size = plan_for(step, tuple([x._slot for x in alive]), commits, lean=True), 0
+        tape.dropped = plan.repeatable
+    ledger.called(tape, functools.partial(_drop, plan.repeatable), size, latest=True)
+    return plan
+
+
+def _drop(slots: frozenset[int], tape: "Tape") -> None:
+    tape.dropped |= slots
+    tape.values = {slot: array for slot, array in tape.values.items() if slot not in slots}
+
+
+def plan_for(step: Step, alive: tuple[int, ...], commits: bool, lean: bool = False) -> Plan:
+    key = alive, dispatch.selected(), commits, lean
     plan: Plan | None = step.plans.get(key) if step.plans else None
     if plan is None:
-        plan = Plan(step, alive, key[1] != "portable", commits)
+        plan = Plan(step, alive, key[1] != "portable", commits, lean)
         step.remember(key, plan)
     return plan
 
@@ -298,9 +322,16 @@ def compute_again(tape: "Tape", slot: int) -> Any:
         elif step not in steps:
             steps.add(step)
             pending += step.inputs
-    result = Interpreter((), values).run(sorted(steps, key=lambda step: step.slot), {slot})
+    # The backward pass that asks for this one will go on to ask for those before it.
+    missed = tape.dropped.intersection(s for step in steps for s in range(step.slot, step.end))
+    result = Interpreter((), values).run(sorted(steps, key=lambda step: step.slot), missed | {slot})
     if result.failed:
         raise _explain(tape, result)
+    if missed:
+        size = sum(values[each].nbytes for each in missed)
+        tape.ledger.restored(tape, functools.partial(_drop, missed), size)
+        known = tape.values
+        known.update((each, values[each]) for each in missed)
     known[slot] = values[slot]
     return values[slot]
 

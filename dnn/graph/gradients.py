@@ -92,6 +92,7 @@ def gradients(
 
     A seed is an output and the gradient with respect to it, or None for ones.
     """
+    context.backward_passes += 1
     arguments = seeds, wanted, retained, create_graph, free
     if context.shard is not None:
         return _of_all_ranks(_BACKWARD_PASS.run(*arguments), retained or wanted, create_graph)

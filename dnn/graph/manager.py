@@ -86,6 +86,7 @@ class GradManager:
                 f"GradManager.grad expects one scalar target, but got shape {given}."
             )
         state = self._targets.setdefault(edge(target), _Target(target))
+        context.backward_passes += not self._running
         self._running.append(target)
         try:
             with overriding(recording=self.create_graph, differentiating=True):

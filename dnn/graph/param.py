@@ -16,6 +16,7 @@ from dnn.core.errors import DNNShapeError, DNNValueError
 from dnn.core.names import Name
 from dnn.graph.context import context, no_grad, overriding
 from dnn.graph.flushing import UPDATING
+from dnn.graph.retention import Ledger
 from dnn.graph.tape import flush, tape_for
 from dnn.graph.tensor import Tensor, TensorLike, as_array, borrow, traces, wrap
 from dnn.xumo import Array
@@ -61,7 +62,7 @@ class Param(Tensor, sharing.Shared):
     _watched = False
     # Whether any of the `followers` may know it.
     _is_followed = False
-    _unrelated = frozenset({"grad", "_derived", "_array"})
+    _unrelated = frozenset({"grad", "_derived", "_ledger", "_array"})
 
     initializer: Callable[..., Any] | None = None
     regularizer: Callable[[Tensor], Tensor] | None = None
@@ -128,6 +129,11 @@ class Param(Tensor, sharing.Shared):
     def _derived(self) -> dict[Any, Any]:
         """What plans have computed from this weight, such as a packed copy."""
         return {}
+
+    @cached_property
+    def _ledger(self) -> Ledger:
+        """The activations that are held by the tapes whose first weight this is."""
+        return Ledger()
 
     def _has_pending_write(self) -> bool:
         tape = context.tape()

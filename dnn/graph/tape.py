@@ -46,6 +46,7 @@ class Tape:
         is_symbolic: Whether it is an exporter's, which is offered every op and never runs.
         regular: False once one tensor has two inputs, which the steps do not show.
         values: Once it has run, those that were saved for a backward pass, by slot.
+        dropped: The slots of the saved values that its `ledger` has had no room for.
         failure: The slot at which its run stopped, and the error.
     """
 
@@ -54,6 +55,8 @@ class Tape:
     is_symbolic = False
     has_run = False
     unrelated_calls = 0
+    dropped: frozenset[int] = frozenset()
+    ledger: Any = None
     failure: tuple[int, BaseException] | None = None
     _index: "_Index | None" = None
 
@@ -69,6 +72,7 @@ class Tape:
         self.values: dict[int, Any] = {}
         self.time, self.settled = clock.now, 0
         self.trace: Any = None
+        self.first_call = context.outermost_calls
         # Pairs of a slot and a serial, which order its Links among those of other tapes.
         self.marks = [(0, next_serial())]
         context.tape = flushing.unfinished[id(self)] = ref(self)

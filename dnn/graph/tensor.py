@@ -289,7 +289,7 @@ class Tensor(Operand):
 
 _NOT_COPIED = (
     *("_array", "_requires_grad", "_tape", "_slot", "_type", "_link", "index"),
-    *("_derived", "_is_drawn", "_assigned_at"),
+    *("_derived", "_ledger", "_is_drawn", "_assigned_at"),
 )
 _NEVER_SHARED = (Tensor, int, float, list, tuple, np.generic)
 

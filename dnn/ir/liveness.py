@@ -48,6 +48,20 @@ def saved_for_backward(steps: list[Step], alive: Collection[int]) -> Saved:
     return Saved(list(required), list(optional))
 
 
+def repeatable(steps: list[Step], saved: Saved) -> frozenset[int]:
+    """Return the saved slots that can be computed again for as long as the gradient is valid."""
+    optional, fragile = set(saved.optional), set()
+    for step in steps:
+        if step.op is INPUT:
+            moves_on = step.options["weight"]
+        else:
+            checked = step.slot in optional and not step.op.outlives_writes
+            moves_on = not (checked or fragile.isdisjoint(step.inputs))
+        if moves_on:
+            fragile.update(range(step.slot, step.end))
+    return frozenset({*saved.required, *optional} - fragile)
+
+
 class Inputs(NamedTuple):
     """The positions of the inputs that a record need not keep whole once it has run.
 

@@ -13,7 +13,7 @@ from dnn.core.dtypes import NUMERIC_KINDS
 from dnn.core.errors import DNNValueError, sign
 from dnn.core.members import is_dnns
 from dnn.core.seeds import SeedGenerator
-from dnn.graph import Param, Tensor, replacement, tape
+from dnn.graph import Param, Tensor, recomputing, replacement, tape
 from dnn.graph.context import context
 from dnn.graph.probing import probe
 from dnn.graph.skipping import skip
@@ -205,8 +205,11 @@ class Layer(WeightOwner, Configurable):
             outputs = skip(self, Layer._call_on, x)
         else:
             outputs = self._call_or_skip(args, kwargs)
-        if outermost and not context.recording and not journal.is_open():
-            tape.flush()  # No gradient can follow, so there is nothing to wait for.
+        if outermost and not journal.is_open():
+            if not context.recording:
+                tape.flush()  # No gradient can follow, so there is nothing to wait for.
+            elif type(outputs) is not Tensor or outputs._link is not None:
+                recomputing.note_call(self, outputs)
         return outputs
 
     def _call_on(self, x: Tensor) -> Any:
