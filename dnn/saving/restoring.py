@@ -79,6 +79,7 @@ class Rebuilt:
             "Its classes have changed, or the model was changed after it was made. Make the model "
             "in code, and call `load_weights`.",
         )
+        match.warn_of_never_saved()
 
     def fill(self) -> Any:
         for weight, number in self._match.weights.items():
@@ -221,6 +222,7 @@ def into(model: Any, tree: Tree, scope: Scope, skip_mismatch: bool = False) -> s
         require_none(problems, "Pass `skip_mismatch=True` to load the weights that fit.")
     elif problems and not match.weights:
         raise DNNShapeError(f"None of its weights fits the model.{listing(problems)}")
+    match.warn_of_never_saved()
     saved = tree["weights"]
     arrays = {w: w._checked(_read(saved[n]["values"])) for w, n in match.weights.items()}
     before, old = Contents(model, scope).tree, {weight: weight._data for weight in arrays}

@@ -14,6 +14,7 @@ from numpy.testing import assert_array_equal
 
 import dnn
 from dnn import layers
+from dnn.saving.checkpoint.contents import Contents
 
 X = np.random.default_rng(0).standard_normal((8, 3)).astype("float32")
 
@@ -78,6 +79,20 @@ def test_a_layer_in_any_container_is_trained_and_saved(kind, tmp_path):
     model.save(tmp_path / "model.h5")
     loaded = dnn.models.load_model(tmp_path / "model.h5", {"Holding": Holding})
     assert_array_equal(loaded.layers[0].inner.kernel.numpy(), kernel.numpy())
+
+
+def test_a_file_from_before_such_containers_were_searched_opens(tmp_path, monkeypatch):
+    def make():
+        return dnn.Sequential([dnn.Input((3,)), Holding("namespace"), layers.Dense(1)])
+
+    old, new = make(), make()
+    del old.layers[0].held
+    with monkeypatch.context() as patch:
+        patch.setattr(Contents, "_attributes", lambda self, layer: {})
+        old.save_weights(tmp_path / "model.h5")
+    with pytest.warns(dnn.DNNWarning, match=r"keep the values that they have.*kernel"):
+        new.load_weights(tmp_path / "model.h5")
+    np.testing.assert_equal(new.layers[1].get_weights(), old.layers[1].get_weights())
 
 
 def test_the_layers_in_a_set_are_listed_in_the_order_of_their_making():

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from dnn.core import names
-from dnn.core.errors import DNNShapeError
+from dnn.core.errors import DNNShapeError, warn
 from dnn.graph import Param
 from dnn.layers import Layer
 from dnn.saving.checkpoint import patching, structure
@@ -37,6 +37,7 @@ class Match:
         self._misfits: list[str] = []
         self._refused: set[Param] = set()
         self._accounted: set[int] = set()
+        self._never_saved: set[Any] = set()
 
     def add(self, root: Layer, number: int = 0, prepare: _Prepare | None = None) -> None:
         """Pair a layer with a record, and all beneath them.
@@ -58,18 +59,31 @@ class Match:
                 queue.append(layer)
                 continue
             failures = 0
+            if not layer._is_dnns and "arguments" not in record:  # From Keras, or from dnn 0.1.
+                self._never_saved.update(structure.beyond_plain_containers(layer))
             self._pair_weights(layer, record["weights"])
             queue += self._pair_children(layer, record)
 
     def problems(self, model: Layer) -> list[str]:
         """Return a sentence for each weight, on either side, that has no partner that fits."""
         unfilled = [w for w in model.weights if w not in self.weights and w not in self._refused]
+        unfilled = [w for w in unfilled if w not in self._never_saved]
         unused = sorted(self.reachable() - self._accounted)
         return [
             *self._misfits,
             *(f"The file has nothing for the weight {weight.path!r}." for weight in unfilled),
             *(f"The model has no place for the weight {self._saved[n]['path']!r}." for n in unused),
         ]
+
+    def warn_of_never_saved(self) -> None:
+        parts = self._never_saved - self.weights.keys()
+        paths = sorted(x.path for x in parts if isinstance(x, Param))
+        paths += sorted(x.name for x in parts if isinstance(x, Layer) and not x.built)
+        if paths:
+            warn(
+                "What wrote this file did not train or save the weights in dataclasses, "
+                f"namespaces and deques, so these keep the values that they have: {paths}."
+            )
 
     def unshared(self) -> list[str]:
         """Return a sentence for each saved weight that has several partners."""
@@ -144,6 +158,8 @@ class Match:
     def _pair_weights(self, layer: Layer, numbers: list[int]) -> None:
         weights = layer._own_weights()
         self._accounted.update(numbers)
+        if len(weights) != len(numbers):
+            weights = [weight for weight in weights if weight not in self._never_saved]
         if len(weights) != len(numbers):
             hint = "" if layer.built else " Build it, or call it, first."
             self._misfits.append(

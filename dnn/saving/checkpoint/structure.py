@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 from dnn.core import members, names, tree
 from dnn.core.errors import DNNTypeError
 from dnn.core.seeds import SeedGenerator
+from dnn.graph import Param
 from dnn.layers import InputLayer, Layer
 
 _T = TypeVar("_T")
@@ -101,6 +102,18 @@ def places(layer: Any) -> dict[str, int]:
 
 def _given_name(node: Any) -> list[str]:
     return [node.name] if isinstance(node, Layer) and node._name.explicit else []
+
+
+def beyond_plain_containers(layer: Layer) -> set[Any]:
+    """Return the weights and layers that a search of lists, tuples, dicts and sets misses."""
+    roles = members.Roles((Layer, Param))
+    values = [layer._listed_layers(), *vars(layer).values()]
+    for container in members.search(values, roles)[1].values():
+        if not isinstance(container, list | tuple | dict | set):
+            roles[type(container)] = 0
+    found = members.search(values, roles)[0]
+    beneath = (weight for each in found if isinstance(each, Layer) for weight in each.weights)
+    return {*layer.weights, *layer._sublayers()}.difference(found, beneath)
 
 
 def generators(layer: Any) -> dict[str, SeedGenerator]:
