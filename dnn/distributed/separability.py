@@ -22,6 +22,7 @@ from dnn.graph.skipping import can_skip
 from dnn.graph.tensor import wrap
 from dnn.inspection.observing import Observer
 from dnn.ops.custom import _CustomGradient
+from dnn.ops.masks import exact, mask_of
 from dnn.xumo import Array
 
 Arguments = tuple[tuple[Any, ...], dict[str, Any]]
@@ -136,7 +137,8 @@ class _Run(Observer):
         # A gradient for a tensor from outside would be that of one rank's rows.
         if any(x.requires_grad and (not x.link or x.link._serial < self._floor) for x in tensors):
             self.events.append(_Event(_OTHER, [], []))
-        return [x._data for x in tensors] + [x.mask._data for x in tensors if x.mask is not None]
+        masks = [exact(x.mask, x) for x in tensors if x._keras_mask is not None]
+        return [x._data for x in tensors + masks]
 
 
 def _try(model: Any, given: Arguments, rows: int, training: bool | None) -> list[int]:
@@ -170,7 +172,7 @@ def _sample(given: Arguments, rows: int, chosen: Any) -> Any:
             return x
         with xumo.Device.of(x._data):
             y = wrap(x._data[chosen])
-        y.mask = taken(x.mask)
+        y.mask = x.mask if x._keras_mask is None else taken(exact(mask_of(x), x))
         return y
 
     return tree.map_structure(taken, given)

@@ -15,6 +15,7 @@ from dnn.graph.context import context, overriding
 from dnn.graph.link import Link, record
 from dnn.graph.node import LayerNode
 from dnn.graph.tensor import wrap
+from dnn.ops.masks import exact, mask_of
 from dnn.ops.ranks import mean_over_ranks
 from dnn.xumo import Array
 
@@ -133,7 +134,7 @@ class _Crossing(LayerNode):
         with xumo.Device.of(array):
             array = shard.joined(array) if self._joins else array[shard.first_row :][: shard.rows]
             (y,) = record(self, (x,), (array,), {})
-        y.mask = self.take(x.mask)
+        y.mask = x.mask if x._keras_mask is None else self.take(exact(mask_of(x), x))
         if x._logits is not None and self._joins:
             y._logits = (*x._logits[:2], self.take(x._logits[2]))
         return y

@@ -87,8 +87,8 @@ class Context(threading.local):
     backward_passes = 0
     """How many times this thread has asked for gradients."""
 
-    masks_received = 0
-    """How many layer calls in this thread have been given a mask."""
+    mask_mode = "carry"
+    """What ops do with masks outside any layer, as `masking` describes."""
 
     def __init__(self) -> None:
         # Hot paths read several fields from `__dict__`, for one look-up of the thread.

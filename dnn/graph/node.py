@@ -13,6 +13,7 @@ from dnn.core.seeds import KeyTape
 from dnn.graph.backward import backpropagate
 from dnn.graph.context import context, dry_run
 from dnn.graph.link import Link, edge, next_serial, record
+from dnn.graph.masking import lose_masks
 from dnn.graph.probing import trace
 from dnn.graph.symbolic import has_symbolic
 from dnn.graph.tensor import Tensor, TensorLike, as_tensor, own, wrap
@@ -62,8 +63,13 @@ class LayerNode:
         tensors = [as_tensor(x) for x in inputs]
         if device := gpu_among(tensors):
             with device:
-                return self._copy()._apply(gather_on(device, tensors), options)
-        return self._copy()._apply(tensors, options)
+                outputs = self._copy()._apply(gather_on(device, tensors), options)
+        else:
+            outputs = self._copy()._apply(tensors, options)
+        for x in tensors:
+            if x.mask is not None:
+                lose_masks(x, outputs, self.label)
+        return outputs
 
     def _pull_back(self, link: Link, dys: Gradients, needs: tuple[bool, ...]) -> Gradients:
         """Return the gradients of the inputs of `link` from those of its outputs."""

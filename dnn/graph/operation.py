@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -10,6 +10,7 @@ from dnn import xumo
 from dnn.core.errors import DNNError, DNNIndexError, DNNShapeError, DNNTypeError
 from dnn.graph.context import context
 from dnn.graph.link import Link, record, without_link
+from dnn.graph.masking import IGNORE, current_mode
 from dnn.graph.node import Gradients, LayerNode
 from dnn.graph.tape import tape_for
 from dnn.graph.tensor import Tensor, owned, traces, wrap
@@ -29,6 +30,9 @@ class Operation(Op, LayerNode):
     """
 
     differentiable = True
+    _follows_masks = True
+    # Runs the op on inputs with masks. Installed by `ops`.
+    _follow: ClassVar[Callable[..., Any]]
 
     def __init__(
         self,
@@ -46,8 +50,8 @@ class Operation(Op, LayerNode):
 
     def __call__(self, *inputs: Tensor, **options: Any) -> Any:
         for x in inputs:
-            if x.mask is not None:
-                self._drops_mask()
+            if x.mask is not None and self._follows_masks and (mode := current_mode()) != IGNORE:
+                return self._follow(inputs, options, mode)
         tape = tape_for(inputs)
         if tape is not None and (results := tape.apply(self, inputs, options)) is not None:
             return results
@@ -55,10 +59,6 @@ class Operation(Op, LayerNode):
 
     def _replaying(self) -> Any:
         return nullcontext()  # An op has no state, and its random keys are among its inputs.
-
-    def _drops_mask(self) -> None:
-        if hasattr(context.caller, "_notice_dropped_mask"):
-            context.caller._notice_dropped_mask(self._public_name)
 
     def _at_once(self, inputs: Sequence[Tensor], options: dict[str, Any]) -> Any:
         if traces and context.watch is not None:
@@ -112,9 +112,6 @@ class Identity(Operation):
         super().__init__(name, lambda xp, x, *others, **options: x, same_as_first)
         self.differentiable = differentiable
 
-    def _drops_mask(self) -> None:
-        pass
-
     def _at_once(self, inputs: Sequence[Tensor], options: dict[str, Any]) -> Any:
         array = owned(inputs[0])._data
         return record(self, inputs, (array,), options)[0] if self.differentiable else wrap(array)
@@ -125,6 +122,7 @@ class Identity(Operation):
 
 _ALIAS = Identity("alias")
 _DETACH = Identity("detach", differentiable=False)
+_ALIAS._follows_masks = _DETACH._follows_masks = False
 
 
 def alias(x: Tensor) -> Tensor:

@@ -38,7 +38,8 @@ class Tensor(Operand):
     Attributes:
         index: Which output of `link` this is.
         grad: The gradient that `backward` has summed so far, or None.
-        mask: Which positions are not padding, or None.
+        mask: Which positions are not padding, or None. If a layer or an op has lost track of
+            them, it is a string that says which.
     """
 
     # None until the `_tape` that has recorded it in `_slot`, with `_type`, has computed it.
@@ -51,7 +52,9 @@ class Tensor(Operand):
     _link: "Link | None" = None
     index = 0
     grad: "Tensor | None" = None
-    mask: "Tensor | None" = None
+    mask: Any = None
+    # Whether it is the `sample_weight` that a user's metric is given for a mask.
+    _stands_for_mask = False
     # For integers and booleans, which have no Link, the node that made them.
     _maker = ""
     # Whether its array is one that a user has passed to the running call, and may go on to change.
@@ -68,7 +71,7 @@ class Tensor(Operand):
     _version = 0
     # Installed by `graph.operation`.
     _detached: ClassVar[Callable[["Tensor"], "Tensor"]]
-    # For the output of softmax or sigmoid, that function's name, axis and input.
+    # For the output of softmax, sigmoid or one_hot, that function's name, axis and input.
     _logits: "tuple[str, int | None, Tensor] | None" = None
 
     def __init__(self, data: TensorLike, requires_grad: bool = False) -> None:
@@ -198,12 +201,16 @@ class Tensor(Operand):
 
     @property
     def _keras_mask(self) -> "Tensor | None":
-        """Keras's name for `mask`, which its guides teach."""
-        return self.mask
+        """Keras's name for `mask`, which its guides teach. It is None if the mask is lost."""
+        return self.mask if isinstance(self.mask, Tensor) else None
 
     @_keras_mask.setter
     def _keras_mask(self, mask: TensorLike) -> None:
         self.mask = None if mask is None else as_tensor(mask).astype("bool")
+
+    @_keras_mask.deleter
+    def _keras_mask(self) -> None:
+        self.mask = None
 
     def backward(
         self, grad: TensorLike = None, *, retain_graph: bool = False, create_graph: bool = False

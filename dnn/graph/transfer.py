@@ -34,7 +34,7 @@ def move(x: Tensor, device: xumo.Device) -> Tensor:
         return x
     (y,) = record(_TRANSFER, (x,), (device.put(x._data),), {})
     if x.mask is not None:
-        y.mask = move(x.mask, device)
+        y.mask = move(x.mask, device) if isinstance(x.mask, Tensor) else x.mask
     if x._logits is not None:
         y._logits = (*x._logits[:2], move(x._logits[2], device))
     return y

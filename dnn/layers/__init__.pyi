@@ -57,6 +57,7 @@ from dnn.layers.core.activation import Softsign as Softsign
 from dnn.layers.core.activation import Swish as Swish
 from dnn.layers.core.activation import Tanh as Tanh
 from dnn.layers.core.basic import ActivityRegularization as ActivityRegularization
+from dnn.layers.core.basic import DropMask as DropMask
 from dnn.layers.core.basic import Identity as Identity
 from dnn.layers.core.basic import Lasso as Lasso
 from dnn.layers.core.basic import Masking as Masking

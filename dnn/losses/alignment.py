@@ -1,14 +1,16 @@
 """Lining up targets, predictions, sample weights and masks, with no accidental broadcast."""
 
+import functools
 from collections.abc import Callable
 from inspect import isfunction
 from typing import Any, TypeVar
 
 from dnn import ops
-from dnn.core.errors import DNNShapeError
-from dnn.graph import Tensor, TensorLike
+from dnn.core.errors import DNNShapeError, DNNValueError
+from dnn.graph import Tensor, TensorLike, checks
 from dnn.losses.options import built_in
 from dnn.ops.conversion import to_float, to_tensor
+from dnn.ops.masks import fill
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -65,14 +67,34 @@ def applies_mask(fn: _Function) -> _Function:
     return fn
 
 
-def prepare(fn: Any, y_true: Any, y_pred: Any, by_sample: bool) -> tuple[Any, Any]:
+def scores_each_element(fn: _Function) -> _Function:
+    """Mark a function whose values have the shape of the predictions."""
+    vars(fn)["scores_each_element"] = True
+    return fn
+
+
+def takes_one_hot(fn: _Function) -> _Function:
+    """Mark a function that gives a loss of 0 for a target without any class."""
+    vars(fn)["takes_one_hot"] = True
+    return fn
+
+
+def prepare(
+    fn: Any, y_true: Any, y_pred: Any, by_sample: bool, logits: bool = False
+) -> tuple[Any, Any]:
     """Return the arguments for `fn`, whose values will be masked, and weighted if `by_sample`."""
     if not isinstance(y_pred, Tensor):
         return y_true, y_pred
-    masked = y_pred.mask is not None
-    if y_pred.ndim == 1 and (by_sample or masked) and hasattr(fn, "averages_last_axis"):
-        # Flat predictions would be averaged before their samples could be told apart.
-        y_true, y_pred = align(y_true, _reshaped(y_pred, (len(y_pred), 1)))
+    masked = isinstance(y_pred.mask, Tensor)
+    flat = (masked and y_pred.mask.ndim == y_pred.ndim) or (by_sample and y_pred.ndim == 1)
+    if flat and hasattr(fn, "averages_last_axis"):
+        # Flat predictions would be averaged before their samples or steps could be told apart.
+        y_true, y_pred = align(y_true, _reshaped(y_pred, (*y_pred.shape, 1)))
+    elif flat and y_pred.ndim > 1 and _sums_over_classes(fn):
+        # The classes are steps, as in pointing at a word. Padding gets no share.
+        mask, y_pred = y_pred.mask, fill(y_pred, y_pred.mask, "lowest" if logits else 0)
+        masked = mask.ndim > 2
+        y_pred.mask = ops.any(mask, -1) if masked else None
     if masked and isfunction(fn) and built_in(fn):
         # What padding holds must trip no check, and a NaN there would survive in the gradient.
         y_true = _padded_with(0, y_true, y_pred.mask)
@@ -80,6 +102,10 @@ def prepare(fn: Any, y_true: Any, y_pred: Any, by_sample: bool) -> tuple[Any, An
             mask, y_pred = y_pred.mask, _padded_with(0.5, y_pred, y_pred.mask)
             y_pred.mask = mask
     return y_true, y_pred
+
+
+def _sums_over_classes(fn: Any) -> bool:
+    return built_in(fn) and not (hasattr(fn, "applies_mask") or hasattr(fn, "scores_each_element"))
 
 
 def _padded_with(filler: float, x: Tensor, mask: Tensor) -> Any:
@@ -123,10 +149,24 @@ def along_samples(owner: str, name: str, weights: Tensor, shape: tuple[int, ...]
     return ops.broadcast_to(ops.reshape(weights, sizes + (1,) * (len(shape) - len(sizes))), shape)
 
 
+def one_weight(owner: str, weights: Tensor) -> Any:
+    """Return the weight of one value for a whole batch, whose samples must all have that weight."""
+    weight = ops.max(weights)
+    checks.reject(weights != weight, weights, functools.partial(_cannot_weigh, owner))
+    return weight
+
+
+def _cannot_weigh(owner: str, _: float) -> DNNValueError:
+    return DNNValueError(
+        f"{owner} returns one number for the whole batch, so sample weights and class weights "
+        "cannot tell its samples apart. Return one value per sample, as a mean over `axis=-1` does."
+    )
+
+
 def joint_mask(owner: str, values: Tensor, y_pred: Any) -> Any:
     """Return which `values` count, by their own mask and that of the predictions; None for all."""
     mask = None
-    for part in (getattr(y_pred, "mask", None), values.mask):
+    for part in (getattr(y_pred, "_keras_mask", None), values._keras_mask):
         if part is not None:
             part = along_samples(owner, "mask", part, values.shape)
             mask = part if mask is None else mask & part

@@ -11,7 +11,7 @@ from dnn import ops
 from dnn.core import arguments
 from dnn.core.dtypes import EPSILON
 from dnn.graph import Tensor, TensorLike
-from dnn.losses.alignment import averages_last_axis, takes_labels
+from dnn.losses.alignment import averages_last_axis, takes_labels, takes_one_hot
 from dnn.losses.loss import LossFunctionWrapper, registry
 from dnn.losses.options import checked_option, fraction
 from dnn.losses.probabilistic import smoothed
@@ -47,6 +47,7 @@ def binary_focal_crossentropy(
 
 
 @registry.register()
+@takes_one_hot
 def categorical_focal_crossentropy(
     y_true: TensorLike,
     y_pred: TensorLike,

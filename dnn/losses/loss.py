@@ -7,17 +7,26 @@ from dnn import ops
 from dnn.core import arguments, ignored, tree
 from dnn.core.config import Configurable
 from dnn.core.dtypes import as_dtype
-from dnn.core.errors import warn
 from dnn.core.members import Default
 from dnn.core.names import Name
 from dnn.core.registry import Registry
 from dnn.graph import Tensor, TensorLike
 from dnn.graph.context import context
+from dnn.graph.masking import ignoring_masks, is_lost
 from dnn.graph.skipping import follow
 from dnn.graph.tensor import gather_numbers
-from dnn.losses.alignment import align, along_samples, as_predictions, joint_mask, prepare
-from dnn.losses.options import checked_options
+from dnn.losses import masks
+from dnn.losses.alignment import (
+    align,
+    along_samples,
+    as_predictions,
+    joint_mask,
+    one_weight,
+    prepare,
+)
+from dnn.losses.options import built_in, checked_options
 from dnn.losses.skipping import skip_on_data
+from dnn.losses.targets import check_encoded, require_a_class
 from dnn.ops.conversion import to_float, to_tensor
 from dnn.ops.ranks import scaled_up, sum_over_ranks
 
@@ -38,6 +47,8 @@ class Loss(ignored.Checked, Configurable):
 
     # Whether the targets are class numbers, which are neither cast nor aligned.
     _takes_labels = False
+    # Tells `one_hot` that its indices are labels.
+    _scores_labels = True
 
     def __init__(
         self,
@@ -62,15 +73,41 @@ class Loss(ignored.Checked, Configurable):
 
     def _score(self, y_true: Any, y_pred: Any, sample_weight: TensorLike) -> Any:
         weights = None if sample_weight is None else to_tensor(sample_weight)
+        if not masks.has_mask(y_pred):
+            return self._score_lined_up(y_true, y_pred, sample_weight, weights)
+        lost = y_pred.mask if is_lost(y_pred.mask) else None
+        unreduced = self.reduction in ("none", None)
+        if not (lost and self._is_users()):
+            by_hand = unreduced or getattr(self, "ignore_class", None) is not None
+            y_pred = masks.with_usable_mask(self.label, y_pred, weights, by_hand)
+        with ignoring_masks():
+            result = self._score_lined_up(y_true, y_pred, sample_weight, weights)
+        return masks.under(lost, result) if lost and result.ndim > 1 else result
+
+    def _score_lined_up(
+        self, y_true: Any, y_pred: Any, sample_weight: TensorLike, weights: Tensor | None
+    ) -> Any:
+        given = y_true
         y_true, y_pred = self._convert(gather_numbers(y_true), gather_numbers(y_pred), weights)
-        fn = getattr(self, "fn", None)
-        y_true, y_pred = prepare(fn, y_true, y_pred, weights is not None and weights.ndim > 0)
+        fn, by_sample = getattr(self, "fn", None), weights is not None and weights.ndim > 0
+        if built_in(fn):
+            check_encoded(self.label, given, y_pred, weights)
+        if hasattr(fn, "takes_one_hot"):
+            require_a_class(self.label, y_true, y_pred, getattr(self, "axis", -1), weights)
+        y_true, y_pred = prepare(fn, y_true, y_pred, by_sample, getattr(self, "from_logits", False))
         caller, context.caller = context.caller, self
         try:
-            values = to_float(self.call(y_true, y_pred))
+            if masks.has_mask(y_pred) and self._is_users():
+                values = masks.score_by_user(self.label, self.call, y_true, y_pred, weights)
+                values, y_pred = masks.under(values.mask, to_float(values)), None
+            else:
+                values = to_float(self.call(y_true, y_pred))
         finally:
             context.caller = caller
         return self._reduce(values, sample_weight, None if hasattr(fn, "applies_mask") else y_pred)
+
+    def _is_users(self) -> bool:
+        return not (built_in(self.call) and built_in(getattr(self, "fn", None)))
 
     def _convert(self, y_true: Any, y_pred: Any, weights: Tensor | None) -> tuple[Any, Any]:
         if isinstance(y_true, tree.CONTAINERS) or isinstance(y_pred, tree.CONTAINERS):
@@ -80,13 +117,9 @@ class Loss(ignored.Checked, Configurable):
 
     def _reduce(self, values: Tensor, sample_weight: TensorLike, y_pred: Any) -> Any:
         by_sample = sample_weight is not None and ops.ndim(sample_weight) > 0
-        if not values.ndim and (by_sample or getattr(y_pred, "mask", None) is not None):
-            warn(
-                f"{self.label} returns one number for the whole batch, so sample weights and masks "
-                "cannot tell its samples apart. Return one value per sample."
-            )
-            return values if sample_weight is None else values * ops.mean(sample_weight)
-        mask = joint_mask(self.label, values, y_pred)
+        if not values.ndim and by_sample:
+            return values * one_weight(self.label, to_tensor(sample_weight, values.dtype))
+        mask = joint_mask(self.label, values, y_pred if values.ndim else None)
         weights = None
         if sample_weight is not None:
             weights = to_tensor(sample_weight, values.dtype)
@@ -95,7 +128,7 @@ class Loss(ignored.Checked, Configurable):
         if mask is not None:
             values = ops.where(mask, values, 0)
         if self.reduction in ("none", None):
-            return values
+            return values if mask is None else masks.under(mask, values)
         if self.reduction == "sum" or not values.size:
             return scaled_up(ops.sum(values)) if values.ndim else ops.sum(values)
         if weights is not None and self.reduction == "mean_with_sample_weight":

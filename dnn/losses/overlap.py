@@ -37,7 +37,7 @@ def tversky(
 def _missed_share(name: str, y: Any, p: Any, constants: tuple[float, ...], axis: Axes) -> Any:
     alpha, beta, epsilon = constants
     y, p = align_binary(name, y, p)
-    axes, mask = many_axes(name, axis, p.ndim), p.mask
+    axes, mask = many_axes(name, axis, p.ndim), p._keras_mask
     if mask is not None:
         mask = along_samples(name, "mask", mask, p.shape)
         y, p = ops.where(mask, y, 0), ops.where(mask, p, 0)

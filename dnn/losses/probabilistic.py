@@ -8,10 +8,11 @@ from dnn import ops
 from dnn.core.dtypes import EPSILON
 from dnn.core.errors import DNNValueError
 from dnn.graph import TensorLike, checks
-from dnn.losses.alignment import align_exactly, averages_last_axis, takes_labels
+from dnn.graph.context import context
+from dnn.losses.alignment import align_exactly, averages_last_axis, takes_labels, takes_one_hot
 from dnn.losses.loss import LossFunctionWrapper, registry
 from dnn.losses.options import checked_option, fraction
-from dnn.losses.targets import align_binary, counted_labels, only
+from dnn.losses.targets import align_binary, check_encoded, counted_labels, only, require_a_class
 from dnn.ops.axes import one_axis
 from dnn.ops.conversion import to_float, to_tensor
 from dnn.ops.nn.crossentropy import check_labels, doubt_probabilities, require_classes
@@ -34,6 +35,7 @@ def binary_crossentropy(
 
 
 @registry.register("cce", "CCE")
+@takes_one_hot
 def categorical_crossentropy(
     y_true: TensorLike,
     y_pred: TensorLike,
@@ -44,7 +46,11 @@ def categorical_crossentropy(
     """Return -sum(y log(p)) over `axis`, for one-hot or soft targets."""
     name, y_pred = "categorical_crossentropy", to_float(y_pred)
     classes = y_pred.shape[one_axis(name, axis, y_pred.ndim)]
-    y_true = smoothed(name, to_tensor(y_true, y_pred.dtype), label_smoothing, classes)
+    given, y_true = y_true, to_tensor(y_true, y_pred.dtype)
+    if context.caller is None:  # A `Loss` knows the weights, and a user's may mask the result.
+        check_encoded(name, given, y_pred)
+        require_a_class(name, y_true, y_pred, axis)
+    y_true = smoothed(name, y_true, label_smoothing, classes)
     return ops.categorical_crossentropy(y_true, y_pred, from_logits, axis)
 
 
@@ -88,6 +94,7 @@ def categorical_generalized_cross_entropy(
 
 
 @registry.register("kld", "KLD", "kullback_leibler_divergence")
+@takes_one_hot
 def kl_divergence(y_true: TensorLike, y_pred: TensorLike) -> Any:
     """Return sum(y log(y / p)) over the last axis, with both clipped to 1e-7 to 1."""
     y_true, y_pred = align_binary("kl_divergence", y_true, y_pred)

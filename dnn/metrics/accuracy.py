@@ -5,7 +5,7 @@ from typing import Any
 from dnn import ops
 from dnn.core.errors import warn
 from dnn.graph import Tensor, TensorLike, checks
-from dnn.losses.alignment import align_exactly, along_samples, takes_labels
+from dnn.losses.alignment import align_exactly, along_samples, scores_each_element, takes_labels
 from dnn.losses.options import built_in, checked_option
 from dnn.losses.targets import counted_labels, not_binary
 from dnn.metrics.means import MeanMetricWrapper
@@ -14,11 +14,13 @@ from dnn.ops.conversion import to_tensor
 from dnn.ops.nn.crossentropy import check_labels, class_labels, require_classes
 
 
+@scores_each_element
 def accuracy(y_true: TensorLike, y_pred: TensorLike) -> Any:
     y_true, y_pred = align_exactly("accuracy", y_true, y_pred)
     return ops.cast(y_true == y_pred, "float32")
 
 
+@scores_each_element
 def binary_accuracy(y_true: TensorLike, y_pred: TensorLike, threshold: float = 0.5) -> Any:
     """Return 1 where the target is 1 and the prediction above `threshold`, or it is 0 and not."""
     y_true, y_pred = align_exactly("binary_accuracy", y_true, y_pred)

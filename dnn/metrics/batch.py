@@ -59,7 +59,7 @@ def weighed(
             f"{owner} expects targets of the predictions' shape {y_pred.shape}"
             f"{', or their class numbers' * labels}, but got {y_true.shape}."
         )
-    weights = _weights(owner, p.shape, y_pred.mask, sample_weight)
+    weights = _weights(owner, p.shape, y_pred._keras_mask, sample_weight)
     if weights is not None:
         counted = weights != 0
         y, p = ops.where(counted, y, 0), ops.where(counted, p, 0)

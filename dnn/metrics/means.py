@@ -1,5 +1,6 @@
 """Sums, and the running means that most metrics are."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -10,7 +11,9 @@ from dnn.core import arguments, journal, tree
 from dnn.core.errors import DNNValueError
 from dnn.graph import Tensor, TensorLike
 from dnn.graph.context import context
+from dnn.graph.masking import ignoring_masks
 from dnn.graph.tensor import gather_numbers, wrap
+from dnn.losses import masks
 from dnn.losses.alignment import align, along_samples, joint_mask, prepare
 from dnn.losses.options import built_in, checked_options
 from dnn.losses.skipping import skip_metric
@@ -35,6 +38,10 @@ class _Reduction(BuiltInMetric):
 
     def _weigh(self, values: Tensor, sample_weight: TensorLike, y_pred: Any) -> tuple[Any, ...]:
         """Return the weighted values and their weights or None in float64, and the mask or None."""
+        if masks.has_mask(sample_weight) and values.ndim < sample_weight.ndim:
+            # A subclass was given a weight for each step, and has made one value of the steps.
+            with masks.users_code():
+                sample_weight = ops.mean(sample_weight, (*range(values.ndim, sample_weight.ndim),))
         if not values.ndim and sample_weight is not None:
             values = ops.broadcast_to(values, to_tensor(sample_weight).shape)
         mask = joint_mask(self.label, values, y_pred if values.ndim else None)
@@ -157,7 +164,13 @@ class MeanMetricWrapper(Mean):
     ) -> None:
         """Count a batch into the variables."""
         batch = gather_numbers(y_true), gather_numbers(y_pred), as_weights(sample_weight)
-        skip_metric(self, type(self)._update_sums, *batch)
+        skip_metric(self, MeanMetricWrapper._count_batch, *batch)
+
+    def _count_batch(self, y_true: Any, y_pred: Any, sample_weight: Tensor | None) -> None:
+        if built_in(self._fn) or not masks.has_mask(y_pred):
+            return super()._count_batch(y_true, y_pred, sample_weight)
+        with ignoring_masks():
+            return self._update_sums(y_true, y_pred, sample_weight)
 
     def _update_sums(self, y_true: Any, y_pred: Any, sample_weight: Tensor | None) -> None:
         if not isinstance(y_pred, tree.CONTAINERS):
@@ -167,8 +180,17 @@ class MeanMetricWrapper(Mean):
                 floats, y_pred = align(y_true, y_pred, sample_weight)
                 # Integer labels stay integers, since the function may index with them.
                 y_true = floats if y_true.dtype.kind == "f" else y_true.reshape(floats.shape)
-            y_true, y_pred = prepare(self._fn, y_true, y_pred, by_sample=True)
-        values = to_tensor(self._fn(y_true, y_pred, **self._fn_kwargs))
+            name = getattr(self._fn, "__name__", "")
+            logits = self._fn_kwargs.get("from_logits", name.endswith("accuracy"))
+            y_true, y_pred = prepare(self._fn, y_true, y_pred, True, logits)
+        fn = functools.partial(self._fn, **self._fn_kwargs)
+        if built_in(self._fn) or not masks.has_mask(y_pred):
+            values = to_tensor(fn(y_true, y_pred))
+        else:
+            values, y_pred = (
+                masks.score_by_user(self.label, fn, y_true, y_pred, sample_weight),
+                None,
+            )
         self._add(values, sample_weight, None if hasattr(self._fn, "applies_mask") else y_pred)
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from inspect import isfunction
 from typing import Any
 
 from dnn import initializers, ops, xumo
@@ -9,12 +10,15 @@ from dnn.core import allowance, arguments, hooks, ignored, journal, tree
 from dnn.core.config import Configurable
 from dnn.core.dtypes import FLOATX, as_dtype
 from dnn.core.errors import DNNShapeError, DNNValueError
-from dnn.core.members import Default, members
+from dnn.core.members import Default, is_dnns, members
 from dnn.core.names import Name
 from dnn.core.registry import Registry
 from dnn.graph import Param, Tensor, TensorLike, replacement
+from dnn.graph.masking import ignoring_masks
+from dnn.losses import masks
 from dnn.losses.loss import registry as loss_registry
 from dnn.losses.skipping import skip_metric
+from dnn.metrics.masks import given_the_mask
 from dnn.ops.conversion import to_tensor
 
 registry = Registry("metric", fallback=loss_registry)
@@ -26,13 +30,25 @@ _OPTIMIZERS = ("iteration", "learning_rate")
 class Metric(ignored.Checked, Configurable):
     """A statistic that accumulates over batches.
 
-    A subclass makes its state with `add_variable`, and defines `update_state` and `result`.
+    A subclass makes its state with `add_variable`, and defines `update_state` and `result`. For
+    predictions with a mask, `update_state` is given a `sample_weight` that is 0 at the padding.
 
     Attributes:
         higher_is_better: Which way callbacks with `mode="auto"` want it to go; None if unknown.
     """
 
     higher_is_better: bool | None = None
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        owner = next(base for base in cls.__mro__ if "update_state" in vars(base))
+        method = vars(owner)["update_state"]
+        if (
+            (owner is cls or not issubclass(owner, Metric))
+            and isfunction(method)
+            and not is_dnns(cls)
+        ):
+            cls.update_state = given_the_mask(method)  # type: ignore[method-assign]
 
     def __init__(self, dtype: Any = None, name: str | None = None) -> None:
         self.name = Name(self, name).text
@@ -163,11 +179,22 @@ class BuiltInMetric(Metric):
     ) -> None:
         """Count a batch into the variables."""
         batch = to_tensor(y_true), to_tensor(y_pred), as_weights(sample_weight)
-        skip_metric(self, type(self)._update_sums, *batch)
+        skip_metric(self, BuiltInMetric._count_batch, *batch)
 
     def result(self) -> Any:
         """Return the value over all batches since `reset_state`."""
         return skip_metric(self, type(self)._read_sums)
+
+    def _count_batch(self, y_true: Any, y_pred: Any, sample_weight: Tensor | None) -> None:
+        if not masks.has_mask(y_pred):
+            return self._update_sums(y_true, y_pred, sample_weight)
+        y_pred = masks.with_usable_mask(self.label, y_pred, sample_weight, self._skips_padding())
+        with ignoring_masks():
+            return self._update_sums(y_true, y_pred, sample_weight)
+
+    def _skips_padding(self) -> bool:
+        """Tell whether the metric has a way to leave padding out without a mask."""
+        return getattr(self, "ignore_class", getattr(self, "_ignore_class", None)) is not None
 
     def _update_sums(self, y_true: Any, y_pred: Any, sample_weight: Tensor | None) -> None:
         raise NotImplementedError

@@ -10,6 +10,7 @@ from dnn.models import wiring
 from dnn.models.model import Model
 from dnn.models.sequential import Sequential
 from dnn.saving import checkpoints, copying
+from dnn.saving.checkpoint.masks import impose
 
 
 def model_from_json(json_string: str, custom_objects: Mapping[str, Any] | None = None) -> Any:
@@ -65,6 +66,10 @@ def _anew(value: Any) -> Any:
         decoder = serialization.Decoder(config, settings.objects)
         made = decoder.decode(config)
         settings.give([x for x in tree.flatten(made) if isinstance(x, Layer)], decoder)
+    # A clone that is given the weights must treat masks as the original does.
+    for old, new in zip(tree.flatten(value), tree.flatten(made), strict=True):
+        if isinstance(old, Layer) and old._mask_rules:
+            impose(new._family(), old._mask_rules)
     return made
 
 

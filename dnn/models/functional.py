@@ -5,13 +5,11 @@ from collections.abc import Hashable, Sequence
 from typing import Any
 
 from dnn.core import tree
-from dnn.core.errors import DNNTypeError, DNNValueError, warn
+from dnn.core.errors import DNNTypeError, DNNValueError
 from dnn.core.revision import Tracked
 from dnn.graph import SymbolicTensor, Tensor
 from dnn.graph.symbolic import Spec, SymbolicLink, walk
-from dnn.graph.symbolic_masks import mask_of
 from dnn.layers import InputLayer, Layer
-from dnn.layers.base.masks import masks_of
 from dnn.models.schedule import Call, Schedule, Slot
 
 
@@ -57,31 +55,9 @@ class Graph(Tracked):
             results = [next(fresh) for _ in range(link.num_outputs)]
             for index, slot in enumerate(results):
                 slots.setdefault((link, index), slot)  # It may be given as an input.
-            node = link.layer_node if isinstance(link.layer_node, Layer) else _Operation(link)
             bare = isinstance(link.invocation.specs, Spec)
-            calls.append(Call(node, args, kwargs, results[0] if bare else results))
+            calls.append(Call(link.layer_node, args, kwargs, results[0] if bare else results))
         return Schedule(calls, [slots[key] for key in self._output_keys])
-
-
-class _Operation:
-    """A function in the graph, which warns once if it drops a mask."""
-
-    _unrelated = frozenset({"_link"})
-
-    def __init__(self, link: SymbolicLink) -> None:
-        self._function = link.layer_node
-        self._link, self._warned = link, link.layer_node is mask_of
-
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        outputs = self._function(*args, **kwargs)
-        if not self._warned and masks_of([args, kwargs]) is not None:
-            self._warned = True
-            warn(
-                f"The operation {tree.flatten(self._link.outputs())[0].name!r} drops the mask of "
-                "its input, so the layers after it will treat padding as data. Use a layer that "
-                "supports masking, such as `Add` for `+`."
-            )
-        return outputs
 
 
 def _key(x: SymbolicTensor) -> Hashable:

@@ -96,6 +96,6 @@ def _does_not_fit(name: str, dtype: Any, value: float) -> DNNValueError:
 
 
 def _keeping_mask(old: Any, new: Any) -> Any:
-    if isinstance(old, Tensor) and old.mask is not None and old.mask.ndim <= new.ndim:
+    if isinstance(old, Tensor) and getattr(old.mask, "ndim", 0) <= new.ndim:
         new.mask = old.mask
     return new

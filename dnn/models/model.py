@@ -52,6 +52,13 @@ class Model(Inspectable):
             )
         return self._through(self._graph, self._inputs.accept(given_masks(inputs, mask)))
 
+    def _needs_mask(self, inputs: Any, training: bool | None) -> bool:
+        return False  # Its layers say so.
+
+    @property
+    def _handles_padding(self) -> bool:
+        return not self._only_chains_layers() and super()._handles_padding
+
     def _through(self, layers: Any, inputs: Sequence[Any]) -> Any:
         """Return `layers.run(inputs)`. A subclass is never skipped whole, but this part may be."""
         if self._is_dnns or any(type(x) is not Tensor or x.mask is not None for x in inputs):

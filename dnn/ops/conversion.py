@@ -14,6 +14,7 @@ from dnn.core.dtypes import FLOATX, as_dtype
 from dnn.core.errors import DNNValueError
 from dnn.core.sizes import OpenSize
 from dnn.graph import checks
+from dnn.graph.masking import IGNORE, current_mode
 from dnn.graph.operand import Operand
 from dnn.graph.tensor import Tensor, TensorLike, as_array, borrow, not_an_integer, wrap
 from dnn.ir.types import ArrayType
@@ -198,7 +199,11 @@ def _converted(x: TensorLike, dtype: Any) -> Tensor:
 @operation
 def stop_gradient(variable: TensorLike) -> Tensor:
     """Return the same values as a constant, through which no gradient flows."""
-    return to_tensor(variable).detach()
+    x = to_tensor(variable)
+    y = x.detach()
+    if x.mask is not None and current_mode() != IGNORE:
+        y.mask = x.mask
+    return y
 
 
 def is_tensor(x: Any) -> bool:

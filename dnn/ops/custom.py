@@ -56,7 +56,10 @@ def custom_gradient(f: Callable[..., Any]) -> Callable[..., Any]:
             tape.flush()  # These writes are part of what `grad` may rely on.
         layout = tree.map_structure(lambda _: None, result[0])
         node = _CustomGradient(label, result[1], args, layout)
-        return tree.pack_as(result[0], record(node, inputs, arrays, {}))
+        results = record(node, inputs, arrays, {})
+        for y, output in zip(results, outputs, strict=True):
+            y.mask = output.mask
+        return tree.pack_as(result[0], results)
 
     return function
 

@@ -4,8 +4,9 @@ from collections.abc import Callable
 from typing import Any
 
 from dnn.graph.operand import Operand
+from dnn.graph.operation import Operation
 from dnn.graph.tensor import Tensor
-from dnn.ops import conversion
+from dnn.ops import conversion, masks
 from dnn.ops.numpy import arithmetic, indexing, linear, logic, rounding, shapes
 from dnn.ops.primitive import Elementwise
 from dnn.runtime.kernels import dispatch
@@ -47,6 +48,7 @@ def _directly(op: Elementwise, general: _Binary, reflected: bool) -> _Binary:
 
 
 def install() -> None:
+    Operation._follow = masks.follow
     reflectable: dict[str, _Binary] = {
         "add": arithmetic.add,
         "sub": arithmetic.subtract,

@@ -18,7 +18,7 @@ from dnn.layers.base.building import placeholders
 from dnn.layers.base.columns import restore_columns
 from dnn.layers.base.forms import is_built_in
 from dnn.optimizers import Optimizer
-from dnn.saving.checkpoint import attributes, patching, rules, structure, tensors
+from dnn.saving.checkpoint import attributes, masks, patching, rules, structure, tensors
 from dnn.saving.checkpoint.contents import Contents, Record, Scope, parts_of
 from dnn.saving.checkpoint.matching import Match, listing, require_none
 
@@ -102,6 +102,7 @@ class Rebuilt:
                 values = plain(record.get("attributes", {})) | rest
                 patcher.assign(layer, values, record.get("origins"), strict=self._compile)
         _restore_layers(self._tree, self._match, "training")
+        masks.restore(self._tree, self._match.layers)
         if self._compile:
             whole = {x for (kind, _), x in self._existing.items() if kind == "optimizers"}
             self._shelve("optimizers", _restore_optimizers(self._tree, self._match, whole))
@@ -229,6 +230,8 @@ def into(model: Any, tree: Tree, scope: Scope, skip_mismatch: bool = False) -> s
     try:
         _restore_attributes(tree, match, scope)
         _apply(tree, match, arrays, scope)
+        if not problems:
+            masks.restore(tree, match.layers)
     except BaseException:
         undo = Match(before)
         undo.add(model)

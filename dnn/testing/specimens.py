@@ -17,7 +17,7 @@ _INDICES = np.arange(35, dtype="int32").reshape(5, 7) % 11
 _WORDS = np.array([["a b"], ["c"], ["a"]], object)
 
 _PLAIN = """
-ActivityRegularization BatchNormalization ELU Flatten Identity Lasso LayerNormalization
+ActivityRegularization BatchNormalization DropMask ELU Flatten Identity Lasso LayerNormalization
 LeakyReLU Masking Mish PReLU RMSNormalization ReLU Ridge Sigmoid Softmax Softplus Softsign Swish
 Tanh UnitNormalization
 """

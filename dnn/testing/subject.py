@@ -153,7 +153,7 @@ class Run:
 
     def results(self) -> Results:
         """Return the outputs, their masks, the gradients, and the weights after the call."""
-        masks = {f"the mask of {name}": y.mask for name, y in self.outputs.items()}
+        masks = {f"the mask of {name}": y._keras_mask for name, y in self.outputs.items()}
         return {
             **self.values(),
             **{name: mask._data for name, mask in masks.items() if mask is not None},

@@ -2,7 +2,6 @@
 
 import io
 import json
-import warnings
 import zipfile
 
 import keras
@@ -27,7 +26,7 @@ pytestmark = [
     pytest.mark.filterwarnings("ignore:Skipping variable loading"),
 ]
 
-NOT_IN_KERAS = ("Lasso", "Ridge", "Split")
+NOT_IN_KERAS = ("DropMask", "Lasso", "Ridge", "Split")
 # Keras has these only with TensorFlow. It crops at random even when it predicts.
 NOT_COMPARED = ("IntegerLookup", "StringLookup", "TextVectorization", "RandomCrop", "InputLayer")
 COMPARED = [case for case in CASES if case.layer not in NOT_IN_KERAS + NOT_COMPARED]
@@ -170,7 +169,7 @@ def test_keras_predicts_though_it_lacks_the_optimizer_or_the_loss(optimizer, los
 
 @pytest.mark.filterwarnings("ignore:Layer .* was passed an input with a mask")
 @pytest.mark.parametrize("kind", ["TimeDistributed", "SimpleRNN"])
-def test_a_mask_that_keras_3_drops_is_warned_of_both_ways(kind, path):
+def test_a_mask_that_keras_3_drops_is_warned_of_when_writing(kind, path):
     model = helpers.stack(layers.Embedding(3, 2, mask_zero=True))
     recurrent = layers.SimpleRNN(2, return_sequences=True)
     model << (recurrent if kind == "SimpleRNN" else layers.TimeDistributed(layers.Dense(2)))
@@ -178,13 +177,12 @@ def test_a_mask_that_keras_3_drops_is_warned_of_both_ways(kind, path):
     model << layers.GlobalAveragePooling1D()
     with pytest.warns(DNNWarning, match="Keras 3.16 drops it"):
         model.save(path)
-    with pytest.warns(DNNWarning, match="Keras 3.16 drops it"):
-        load_model(without_checkpoint(path))
     older = {"metadata.json": json.dumps({"keras_version": "3.15.1"})}
-    with warnings.catch_warnings(action="error"):
-        load_model(repack(without_checkpoint(path), io.BytesIO(), older))
     x = np.array([[1, 2, 0, 0]])
-    assert abs(predicted(keras.saving.load_model(path), x) - model(x).numpy()).max() > 1e-3
+    expected = predicted(keras.saving.load_model(path), x)
+    assert abs(expected - model(x).numpy()).max() > 1e-3
+    assert_close(load_model(without_checkpoint(path))(x), expected)
+    assert_close(load_model(repack(without_checkpoint(path), io.BytesIO(), older))(x), model(x))
 
 
 def test_a_mask_that_keras_3_ignores_is_warned_of(path):

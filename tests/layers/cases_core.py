@@ -47,6 +47,7 @@ CASES = [
          embeddings_constraint="non_neg").given(draw=indices),
     case("Embedding", (2, None), "gather_rows", input_dim=5, output_dim=9).given(draw=indices),
     case("Masking", (2, None, 3), None, mask_value=-1.0),
+    case("DropMask", (None, 3), None).given(**OURS),
     case("Identity", [(None, 3), (2, 1)], None),
     case("ActivityRegularization", (None, 3), None, l1=0.1, l2=0.2),
     case("Lasso", (None, 3), None, l1_lambda=0.3).given(**OURS, takes_empty_batches=False),

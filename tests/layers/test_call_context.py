@@ -1,6 +1,5 @@
 """What travels with a call: `training`, masks, added losses and random counters."""
 
-import warnings
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -94,7 +93,7 @@ def test_a_mask_is_handed_on(both_paths):
     for layer in [*stack, layers.ReLU(), Wrapper(layers.Dense(2)), reader]:
         x = layer(x, training=True)
     assert_array_equal(reader.mask, MASK, strict=True)
-    assert x.mask is None
+    assert_array_equal(x.mask, MASK, strict=True)
 
 
 @pytest.mark.parametrize("mask", [MASK, MASK.tolist(), MASK.astype("float32"), MASK.astype(int)])
@@ -122,15 +121,9 @@ def test_compute_mask_makes_and_removes_masks():
     assert_array_equal(dnn.grad(y, x)[0], 1)
 
 
-@pytest.mark.parametrize("make", [layers.Flatten, lambda: Wrapper(ops.tanh)])
-def test_a_layer_that_drops_a_mask_warns_once(make):
-    layer = make()
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        outputs = [layer(masked()) for _ in range(2)]
-    assert [(w.category, w.filename) for w in caught] == [(dnn.DNNWarning, __file__)]
-    assert layer.label in str(caught[0].message)
-    assert outputs[0].mask is None
+def test_flatten_uses_a_mask_up_and_a_layer_of_ops_hands_it_on():
+    assert layers.Flatten()(masked()).mask is None
+    assert_array_equal(Wrapper(ops.tanh)(masked()).mask, MASK, strict=True)
 
 
 def test_a_mask_that_no_longer_fits_raises():

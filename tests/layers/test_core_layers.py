@@ -6,6 +6,7 @@ from scipy import special
 
 import dnn
 from dnn import layers, ops
+from dnn.layers.base.masks import KERAS_3_16
 from tests.layers.case import case, inner
 
 X = np.random.default_rng(0).standard_normal((2, 3, 4)).astype("float32")
@@ -61,7 +62,7 @@ def test_merge_functions(name):
 @pytest.mark.parametrize(
     "masks", [(MASK, MASK[::-1], ~MASK[0] & MASK[::-1]), (MASK, None, MASK[::-1])]
 )
-def test_merges_treat_masks_as_keras_does(name, masks):
+def test_merges_under_the_rules_of_keras_treat_masks_as_it_does(name, masks):
     import keras
     from keras.src.backend.common import masking
 
@@ -71,7 +72,9 @@ def test_merges_treat_masks_as_keras_does(name, masks):
     theirs = [keras.ops.array(x) for x, _ in pairs]
     for x, (_, mask) in zip(theirs, pairs, strict=True):
         masking.set_keras_mask(x, mask)
-    y = getattr(layers, name)()([under(mask, x) for x, mask in pairs])
+    layer = getattr(layers, name)()
+    layer._mask_rules = KERAS_3_16
+    y = layer([under(mask, x) for x, mask in pairs])
     expected = getattr(keras.layers, name)()(theirs)
     close(y, expected)
     np.testing.assert_array_equal(y.mask, masking.get_keras_mask(expected))
@@ -174,11 +177,11 @@ def test_lambda_is_given_what_it_declares():
     assert y.mask is None
 
 
-def test_lambda_keeps_a_mask_only_if_told_how():
+def test_lambda_keeps_a_mask_unless_told_otherwise():
     kept = layers.Lambda(ops.negative, mask=lambda inputs, mask: mask)(under(MASK, X))
     assert kept.mask.numpy().tolist() == MASK.tolist()
-    with pytest.warns(UserWarning, match="drops the mask"):
-        assert layers.Lambda(ops.negative)(under(MASK, X)).mask is None
+    assert layers.Lambda(ops.negative)(under(MASK, X)).mask.numpy().tolist() == MASK.tolist()
+    assert layers.Lambda(ops.negative, mask=lambda *_: None)(under(MASK, X)).mask is None
 
 
 @pytest.mark.parametrize(

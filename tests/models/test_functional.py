@@ -125,12 +125,10 @@ def test_bad_graphs_are_refused():
         dnn.Model(a, Dense(1, name="same")(Dense(1, name="same")(a)))
 
 
-def test_an_operation_that_drops_a_mask_warns_once():
+def test_an_operation_keeps_a_mask():
     x = dnn.Input((3, 2))
-    model = dnn.Model(x, Masking()(x) * 2)
-    with pytest.warns(dnn.DNNWarning, match="drops the mask"):
-        model.predict(normal(1, 3, 2))
-    model.predict(normal(1, 3, 2))
+    y = dnn.Model(x, Masking()(x) * 2)(np.array([[[1, 0], [2, 3], [0, 0]]], "float32"))
+    assert y.mask.numpy().tolist() == [[True, True, False]]
 
 
 @pytest.mark.parametrize("kind", ["functional", "sequential"])

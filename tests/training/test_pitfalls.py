@@ -26,11 +26,9 @@ class Tagger(dnn.Model):
 
 
 @pytest.mark.parametrize("operation", [lambda x: x * 2, ops.tanh, ops.relu, lambda x: x[..., :2]])
-def test_an_operation_in_a_subclass_that_drops_a_mask_warns_once(operation):
+def test_an_operation_in_a_subclass_keeps_a_mask(operation):
     model = Tagger(operation)
-    with pytest.warns(dnn.DNNWarning, match="tagger.*drops the mask") as caught:
-        model.predict(IDS, batch_size=1)
-    assert len(caught) == 1
+    assert_close(model.predict(IDS)[1:], model.predict(IDS[1:, :2]))
 
 
 def test_layers_in_a_subclass_keep_a_mask_in_silence():

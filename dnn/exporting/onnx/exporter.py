@@ -1,5 +1,6 @@
 """`Exporter`: records a model's inference, and notes each layer that a file cannot hold."""
 
+import inspect
 import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -8,6 +9,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from dnn import ops
 from dnn.core import journal, revision, seeds, tree
 from dnn.core.errors import DNNShapeError
 from dnn.core.members import is_dnns
@@ -27,12 +29,21 @@ from dnn.exporting.onnx.values import (
 )
 from dnn.graph import tape
 from dnn.graph.context import context, no_tape, overriding
+from dnn.graph.masking import IGNORE, current_mode
 from dnn.graph.skipping import can_skip
 from dnn.graph.tensor import Tensor, wrap
 from dnn.layers import RNN, Layer
 
 _serials = itertools.count()
 _MOST_ELEMENTS = 2**26
+# These run op by op on a tensor with a mask, which the rules that stand for them would drop.
+_HAND_ON_MASKS = {
+    inspect.unwrap(function)
+    for function in (
+        *(ops.batch_normalization, ops.layer_normalization, ops.gelu, ops.leaky_relu, ops.relu6),
+        *(ops.matmul, ops.repeat, ops.slice, ops.tile),
+    )
+}
 
 
 class UnfitSizesError(Exception):
@@ -111,7 +122,13 @@ class Exporter:
         # A rule has no derivatives, which a `call` that uses `grad` would need.
         tracked = context.recording and any(getattr(x, "requires_grad", False) for x in given)
         with running(users_code=not own):
-            if function in OPERATIONS and not tracked and is_traced(given, _leaves(given)):
+            masked = any(getattr(x, "mask", None) is not None for x in given)
+            follows = masked and function in _HAND_ON_MASKS and current_mode() != IGNORE
+            if (
+                function in OPERATIONS
+                and not (tracked or follows)
+                and is_traced(given, _leaves(given))
+            ):
                 y = OPERATIONS[function](*args, **kwargs)
                 if y is not None:
                     return wrap(y)

@@ -6,10 +6,11 @@ from functools import partial
 from typing import Any
 
 from dnn import constraints, initializers, ops, regularizers
-from dnn.core import arguments, hooks
+from dnn.core import arguments, hooks, journal
 from dnn.core.errors import DNNShapeError, DNNTypeError, DNNValueError
 from dnn.core.members import overrides
 from dnn.graph import Shape, Tensor, checks
+from dnn.graph.context import context
 from dnn.graph.operand import Operand
 from dnn.graph.symbolic import Spec
 from dnn.layers.attention.head_layout import HeadLayout
@@ -17,11 +18,11 @@ from dnn.layers.attention.simple import differ, fused_rate, positions_mask
 from dnn.layers.base.axes import optional_axes, sample_axes, zero_padding
 from dnn.layers.base.input_spec import InputSpec, check_shape
 from dnn.layers.base.layer import Layer
-from dnn.layers.base.masks import with_masks
+from dnn.layers.base.masks import KERAS_2, KERAS_3_16, with_masks
 from dnn.layers.core.dropout import Dropout
 from dnn.layers.core.einsum_dense import EinsumDense
 from dnn.ops.broadcasting import check_broadcast
-from dnn.ops.nn.attention import all_of, attend, attention_scores, mix_heads, reach_of
+from dnn.ops.nn.attention import all_of, attend, attention_scores, band, mix_heads, reach_of
 
 
 @hooks.refused(
@@ -181,7 +182,12 @@ class MultiHeadAttention(Layer):
         sources = all_of(positions_mask(self, *each) for each in distinct)
         layout = HeadLayout(self._axes(query.ndim), query.shape, key.shape, self.num_heads)
         masks = self._visible(layout, targets, sources, attention_mask, use_causal_mask)
-        query, value, key = _without_padding((query, targets), (value, sources), (key, sources))
+        rules = self._mask_rules
+        # What a target that sees nothing gets, where Keras runs its fused attention.
+        fused = not (self.dropout or return_attention_scores) and query.ndim == 3
+        uniform = rules and rules.is_keras and (fused or rules == KERAS_2)
+        if not uniform:
+            query, value, key = _without_padding((query, targets), (value, sources), (key, sources))
         q = layout.fold(self.query_dense(query))
         k = layout.fold(self.key_dense(key))
         v = layout.fold(self.value_dense(value))
@@ -192,12 +198,21 @@ class MultiHeadAttention(Layer):
             y = mix_heads(self._dropout_layer(scores, training=training), v)
         else:
             y = attend(q, k, v, masks, reach, None, rate, self._dropout_layer.seed_generator)
-        y = layout.unfold(y)
+        y = layout.unfold(_mean_where_blind(y, v, masks, reach) if uniform else y)
         y = self.output_dense(y * self.gate_dense(query) if self.use_gate else y)
         y = with_masks(y, targets)
         if not return_attention_scores:
             return y
         return y, ops.cast(ops.reshape(scores, layout.scores_shape), y.dtype)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        outputs = super().__call__(*args, **kwargs)
+        if self._mask_rules == KERAS_3_16 and type(self) is not GroupedQueryAttention:
+            _take_masks_off([*args[:3], *map(kwargs.get, ("query", "value", "key"))])
+        return outputs
+
+    def _needs_mask(self, inputs: Any, training: bool | None) -> bool:
+        return False  # That of the sources is needed, and `Signature.options` asks for it.
 
     def _visible(
         self, layout: HeadLayout, targets: Any, sources: Any, given: Any, causal: bool
@@ -312,6 +327,27 @@ class GroupedQueryAttention(MultiHeadAttention):
         self.head_dim, self.num_query_heads, self.num_repeats = depth, heads, heads // shared
         self.num_key_value_heads = self._key_heads = shared
         self.input_spec = InputSpec(ndim=3)
+
+
+def _mean_where_blind(y: Tensor, v: Tensor, masks: list[Any], reach: Any) -> Any:
+    """Give each target that sees no source the mean of all values, those of padding included."""
+    if all(mask is None for mask in masks):
+        return y
+    visible = all_of([*masks, band(y.shape[1], v.shape[1], reach)])
+    sees = ops.broadcast_to(ops.any(visible, -1), (y.shape[0], y.shape[2], y.shape[1]))
+    mean = ops.repeat(ops.mean(v, 1, True), y.shape[2] // v.shape[2], 2)
+    return ops.where(ops.swapaxes(sees, 1, 2)[..., None], y, mean)
+
+
+def _take_masks_off(inputs: list[Any]) -> None:
+    """Change the caller's tensors as Keras 3.16 does, so that a residual sum has no mask."""
+    tape = context.tape()
+    given = tape.trace.given if tape is not None and tape.trace is not None else ()
+    for x in inputs:
+        if isinstance(x, Tensor) and x.mask is not None:
+            x.mask = None
+            if any(x is each for each in given):
+                journal.disturb()  # A call that was skipped would leave its argument as it is.
 
 
 def _without_padding(*inputs: tuple[Tensor, Any]) -> list[Tensor]:

@@ -25,6 +25,8 @@ def positions_mask(layer: Layer, name: str, mask: Any, x: Tensor) -> Any:
     mask, shape = ops.cast(mask, "bool"), x.shape[:-1]
     if mask.shape == shape:
         return mask
+    if mask is x.mask and mask.ndim == x.ndim:
+        return ops.any(mask, -1)
     pairs = zip(mask.shape, shape, strict=False)
     if mask.ndim > len(shape) or any(size not in (1, full) for size, full in pairs):
         raise DNNShapeError(

@@ -7,6 +7,8 @@ from dnn import ops
 from dnn.core import arguments
 from dnn.core.errors import DNNShapeError
 from dnn.graph import Tensor
+from dnn.graph.context import context
+from dnn.graph.masking import is_lost, lost_mask_error
 from dnn.layers.base.layer import Layer
 from dnn.layers.base.masks import spread
 from dnn.ops.axes import many_axes
@@ -42,7 +44,14 @@ def sample_axes(layer: Layer, axis: int | Sequence[int], rank: int) -> tuple[int
 
 def unpadded_along(x: Tensor, axes: Sequence[int]) -> Any:
     """Return the mask of `x` in its whole shape; None unless it varies along one of `axes`."""
-    return None if x.mask is None or min(axes) >= x.mask.ndim else spread(x.mask, x.shape)
+    rules = getattr(context.caller, "_mask_rules", None)
+    if x.mask is None or (rules and rules.is_keras):
+        return None
+    if is_lost(x.mask):
+        if 1 in axes and x.ndim > 2 and not rules:
+            raise lost_mask_error(context.caller.label, x.mask)
+        return None
+    return None if min(axes) >= x.mask.ndim else spread(x.mask, x.shape)
 
 
 def zero_padding(x: Tensor, mask: Any) -> Any:

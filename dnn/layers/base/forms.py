@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from dnn.core.errors import DNNTypeError
-from dnn.layers.base.masks import is_mask, masks_of
+from dnn.layers.base.masks import is_mask, needed_masks
 
 _FORMS = frozenset({"call", "forward_node", "backward_node"})
 _NO_FORM = "must define `call`, or `forward_node` and `backward_node`."
@@ -60,7 +60,7 @@ class Signature:
         for name in self.masked_arguments:
             if options.get(f"{name}_mask") is None:
                 first = self.names[name] == 0
-                options[f"{name}_mask"] = mask if first else masks_of(kwargs.get(name))
+                options[f"{name}_mask"] = mask if first else needed_masks(kwargs.get(name), kwargs)
         return options
 
 
@@ -117,6 +117,8 @@ class Forms:
         self.takes_mask = bool(self.main and any(map(is_mask, self.main.names)))
         self.has_build = "build" in members
         self.makes_masks = "compute_mask" in members
+        home = getattr(members.get("call"), "__module__", None) or ""
+        self.runs_dnns_call = has_call and home.startswith("dnn.layers.")
 
     def keeping(self, call: bool, pair: bool) -> "Forms":
         """Return these forms, less those that are not to be kept."""

@@ -15,6 +15,7 @@ from dnn.core.members import is_dnns
 from dnn.core.seeds import SeedGenerator
 from dnn.graph import Param, Tensor, recomputing, replacement, tape
 from dnn.graph.context import context
+from dnn.graph.masking import EXCLUDE, IGNORE
 from dnn.graph.probing import probe
 from dnn.graph.skipping import skip
 from dnn.graph.symbolic import RememberedLink, SymbolicLink, has_symbolic, link_call
@@ -78,10 +79,14 @@ class Layer(WeightOwner, Configurable):
     # Whether the class is dnn's own, so that its calls may be skipped.
     _is_dnns: ClassVar[bool] = False
     _unrelated = frozenset({"_recorded", "_first_call", "_built_with", "_forms", "_inventory"})
-    _warned_of_mask = False
     # The values of `training` at which `audit` is to watch a call, and what it has seen.
     _unaudited: frozenset[bool | None] = frozenset()
     _made_in_call: audit.Made | None = None
+    # Set on the layers of a model whose weights were trained under other rules for masks.
+    _mask_rules: masks.Rules | None = None
+    # For a built-in layer: `(inputs, mask, lost, kwargs, training)`, which returns the outputs with
+    # their masks, or None to leave the call to the usual rules.
+    _under_mask: Any = None
     _first_call: RememberedLink | None = None
     _first_shapes: Any = None
     _columns: Columns | None = None
@@ -218,8 +223,6 @@ class Layer(WeightOwner, Configurable):
     def _call_or_skip(self, args: _Args, kwargs: _Kwargs) -> Any:
         if len(args) == 1 and type(args[0]) is np.ndarray and args[0].dtype.kind in NUMERIC_KINDS:
             args = (conversion.from_array(args[0]),)
-        if masks.masks_of(_inputs(args)) is not None or kwargs.get("mask") is not None:
-            context.masks_received += 1
         return skip(self, Layer._call, args, kwargs)
 
     def _call(self, args: _Args, kwargs: _Kwargs) -> Any:
@@ -325,30 +328,41 @@ class Layer(WeightOwner, Configurable):
                     context.added_losses.pop(layer, None)
 
     def _call_with_masks(self, args: _Args, kwargs: _Kwargs, training: bool | None) -> Any:
-        inputs = _inputs(args)
         mask = kwargs.pop("mask", None) if kwargs else None
-        if mask is None:
-            mask = masks.masks_of(inputs)
-        elif not self._forms.takes_mask:
-            args = (masks.with_masks(args[0], mask), *args[1:])
-        if mask is not None:
-            context.masks_received += 1
-        received = context.masks_received
-        outputs = self._compute(args, kwargs, training, mask)
-        if mask is not None or self._forms.makes_masks:
-            outputs = masks.hand_on(self, inputs, mask, outputs, received)
+        if mask is None and not self._forms.makes_masks and masks.masks_of(_inputs(args)) is None:
+            outputs = self._compute(args, kwargs, training, None)
+        else:
+            outputs = masks.call(self, args, kwargs, training, mask)
         if self.activity_regularizer is not None:
             self._penalise_activity(self.activity_regularizer, outputs)
         return outputs
 
-    def _notice_dropped_mask(self, operation: str) -> None:
-        if not type(self).__module__.startswith("dnn."):
-            masks.notice_dropped(self, operation)
+    @property
+    def _mask_mode(self) -> str:
+        """What the ops in `call` do with masks. A built-in layer that knows of them sees to all."""
+        forms = self._forms
+        knows = self.supports_masking or forms.takes_mask or forms.makes_masks
+        return IGNORE if self._mask_rules or (knows and forms.runs_dnns_call) else EXCLUDE
+
+    @property
+    def _computes_mask(self) -> bool:
+        return self._forms.makes_masks
+
+    @property
+    def _handles_padding(self) -> bool:
+        return self._forms.takes_mask or self._forms.makes_masks or self.supports_masking
+
+    def _needs_mask(self, inputs: Any, training: bool | None) -> bool:
+        """Tell whether this call would be wrong without the mask that it declares."""
+        return self._forms.takes_mask
+
+    def _drops_mask_under(self, rules: masks.Rules) -> bool:
+        return False
 
     def _penalise_activity(self, regularizer: Any, outputs: Any) -> None:
         for y in tree.flatten(outputs):
             if isinstance(y, Tensor) and y.dtype.kind == "f":
-                active = y if y.mask is None else masks.select(y.mask, y, 0)
+                active = masks.select(y.mask, y, 0) if isinstance(y.mask, Tensor) else y
                 self.add_loss(regularizer(active) / max(y.shape[0] if y.ndim else 1, 1))
 
     def _compute(self, args: _Args, kwargs: _Kwargs, training: bool | None, mask: Any) -> Any:

@@ -8,6 +8,7 @@ from dnn.core.errors import DNNShapeError, DNNValueError
 from dnn.graph import Shape, Tensor
 from dnn.layers.base.affine import AffineLayer, activated_shape
 from dnn.layers.base.input_spec import InputSpec, known_size
+from dnn.layers.convolution import masks
 from dnn.ops.nn.convolution import causal_conv
 from dnn.ops.nn.windows import Size, Window, check_data_format, join_shape, split_shape
 
@@ -46,6 +47,15 @@ class SlidingLayer(AffineLayer):
         batch, sizes, _ = split_shape(input_shape, self.data_format)
         shape = join_shape(batch, self._output_sizes(sizes), channels, self.data_format)
         return activated_shape(self, shape)
+
+    def _under_mask(self, x: Any, mask: Any, lost: Any, kwargs: Any, training: Any) -> Any:
+        if mask is None or self._forms.makes_masks:
+            return None
+
+        def compute(x: Tensor, mask: Any) -> Any:
+            return self._compute((masks.zeroed(x, mask),), kwargs, training, None)
+
+        return masks.slide(self, x, mask, compute)
 
     def _axes_after_bias(self) -> int:
         return 0 if self.data_format == "channels_last" else self.rank

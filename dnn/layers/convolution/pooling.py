@@ -6,9 +6,13 @@ from dnn import ops
 from dnn.core import arguments
 from dnn.core.errors import DNNShapeError
 from dnn.graph import Shape, Tensor
+from dnn.graph.masking import lost_mask_error
 from dnn.layers.base.input_spec import InputSpec
 from dnn.layers.base.layer import Layer
+from dnn.layers.base.masks import spread, with_masks
+from dnn.layers.convolution import masks
 from dnn.ops.conversion import to_float
+from dnn.ops.masks import fill
 from dnn.ops.nn.pooling import GLOBAL_AVERAGE_POOL, GLOBAL_MAX_POOL
 from dnn.ops.nn.windows import (
     Size,
@@ -61,6 +65,21 @@ class _LocalPooling(_Pooling):
     def _window(self) -> Window:
         return Window(self.pool_size, self.strides, self.padding, (1,) * len(self.strides))
 
+    def _under_mask(self, x: Any, mask: Any, lost: Any, kwargs: Any, training: Any) -> Any:
+        if mask is None or self._forms.makes_masks:
+            return None
+
+        def pool(x: Tensor) -> Any:
+            return self._compute((x,), kwargs, training, None)
+
+        return masks.slide(
+            self, x, mask, lambda x, m: pool(x) if m is None else self._of(pool, x, m)
+        )
+
+    def _of(self, pool: Any, x: Tensor, mask: Any) -> Any:
+        """Pool the steps that `mask` keeps. A window without any gives zeros."""
+        raise NotImplementedError
+
 
 class _MaxPooling(_LocalPooling):
     compute_output_shape = _LocalPooling._output_shape
@@ -79,6 +98,10 @@ class _MaxPooling(_LocalPooling):
     def call(self, inputs: Tensor) -> Any:
         return ops.max_pool(inputs, self.pool_size, self.strides, self.padding, self.data_format)
 
+    def _of(self, pool: Any, x: Tensor, mask: Any) -> Any:
+        seen = pool(ops.cast(mask, x.dtype)[..., None]) > 0
+        return ops.where(seen, pool(fill(x, mask, "lowest")), 0)
+
 
 class _AveragePooling(_LocalPooling):
     compute_output_shape = _LocalPooling._output_shape
@@ -86,6 +109,9 @@ class _AveragePooling(_LocalPooling):
     def call(self, inputs: Tensor) -> Any:
         settings = self.pool_size, self.strides, self.padding, self.data_format
         return ops.average_pool(inputs, *settings)
+
+    def _of(self, pool: Any, x: Tensor, mask: Any) -> Any:
+        return ops.divide_no_nan(pool(fill(x, mask, 0)), pool(ops.cast(mask, x.dtype)[..., None]))
 
 
 class _GlobalPooling(_Pooling):
@@ -101,6 +127,23 @@ class _GlobalPooling(_Pooling):
         y = pool(to_channels_last(to_float(x), self.data_format))
         return ops.reshape(y, shape) if self.keepdims else y
 
+    def _under_mask(self, x: Any, mask: Any, lost: Any, kwargs: Any, training: Any) -> Any:
+        if lost:
+            raise lost_mask_error(self.label, lost)
+        if self._forms.takes_mask and mask.ndim == 2:
+            return None
+        if mask.ndim == 1:
+            return with_masks(self._compute((x,), kwargs, training, None), mask)
+        self._output_shape(x.shape)
+        first = 1 if self.data_format == "channels_last" else 2
+        return self._of(
+            x, spread(ops.cast(mask, "bool"), x.shape), (*range(first, first + self.rank),)
+        )
+
+    def _of(self, x: Tensor, kept: Any, axes: tuple[int, ...]) -> Any:
+        """Pool the entries that are `kept`. A sample with none gives zeros."""
+        raise NotImplementedError
+
 
 class _GlobalMaxPooling(_GlobalPooling):
     compute_output_shape = _GlobalPooling._output_shape
@@ -108,12 +151,20 @@ class _GlobalMaxPooling(_GlobalPooling):
     def call(self, inputs: Tensor) -> Any:
         return self._pooled(GLOBAL_MAX_POOL, inputs)
 
+    def _of(self, x: Tensor, kept: Any, axes: tuple[int, ...]) -> Any:
+        peaks = ops.max(fill(x, kept, "lowest"), axes, self.keepdims)
+        return ops.where(ops.any(kept, axes, self.keepdims), peaks, 0)
+
 
 class _GlobalAveragePooling(_GlobalPooling):
     compute_output_shape = _GlobalPooling._output_shape
 
     def call(self, inputs: Tensor) -> Any:
         return self._pooled(GLOBAL_AVERAGE_POOL, inputs)
+
+    def _of(self, x: Tensor, kept: Any, axes: tuple[int, ...]) -> Any:
+        total = ops.sum(ops.where(kept, x, 0), axes, self.keepdims)
+        return total / ops.maximum(ops.sum(kept, axes, self.keepdims), 1)
 
 
 class _AdaptivePooling(Layer):
@@ -133,6 +184,12 @@ class _AdaptivePooling(Layer):
     def call(self, inputs: Tensor) -> Any:
         _pooled_shape(self, inputs.shape, self.output_size)
         return self._pool(inputs, self.output_size, self.data_format)
+
+    def _under_mask(self, x: Any, mask: Any, lost: Any, kwargs: Any, training: Any) -> Any:
+        """The windows depend on the padded length."""
+        if lost or mask.ndim > 1:
+            raise lost_mask_error(self.label, lost or "its windows, which span the padding too")
+        return with_masks(self._compute((x,), kwargs, training, None), mask)
 
 
 class MaxPooling1D(_MaxPooling):
@@ -219,9 +276,7 @@ class GlobalAveragePooling1D(_GlobalAveragePooling):
                 f"{self.label} expects a mask of shape (batch, steps), which is {expected}, "
                 f"but got {mask.shape}."
             )
-        kept = ops.expand_dims(ops.cast(mask, "bool"), 3 - axis)
-        total = ops.sum(ops.where(kept, inputs, 0), axis, self.keepdims)
-        return total / ops.maximum(ops.sum(kept, axis, self.keepdims), 1)
+        return self._of(inputs, ops.expand_dims(ops.cast(mask, "bool"), 3 - axis), (axis,))
 
     def compute_mask(self, inputs: Any, previous_mask: Any = None) -> None:
         return None

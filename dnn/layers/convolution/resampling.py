@@ -10,6 +10,7 @@ from dnn.core.sizes import tried
 from dnn.graph import Shape, Tensor
 from dnn.layers.base.input_spec import InputSpec
 from dnn.layers.base.layer import Layer
+from dnn.layers.convolution import masks
 from dnn.ops.nn.windows import Size, check_data_format, check_margins, join_shape, split_shape
 
 _Margins = int | Sequence[Size]
@@ -107,6 +108,12 @@ class _UpSampling(_Resampling):
 
     def _new_size(self, size: int, axis: int) -> int:
         return size * int(self._by_axis(self.size)[axis])
+
+    def _under_mask(self, x: Any, mask: Any, lost: Any, kwargs: Any, training: Any) -> Any:
+        """The strides that it undoes have cut some steps off, and may have moved the others."""
+        if mask is None or self._forms.makes_masks:
+            return None
+        return masks.lose(self, x, mask, self._compute((x,), kwargs, training, None))
 
 
 class ZeroPadding1D(_ZeroPadding):

@@ -10,6 +10,8 @@ from dnn.ops.nn.windows import Size, Sizes, check_margins, transposed
 
 
 class _ConvTranspose(SlidingLayer):
+    _under_mask = None
+
     def __init__(
         self,
         filters: int,

@@ -6,9 +6,11 @@ from typing import Any, ClassVar
 from dnn import activations, constraints, initializers, ops, regularizers
 from dnn.core import arguments
 from dnn.graph import Shape, Tensor
+from dnn.graph.masking import EXCLUDE, IGNORE
 from dnn.layers.base.affine import activated_shape
 from dnn.layers.base.axes import axes_argument, optional_axes, sample_axes, unpadded_along
 from dnn.layers.base.input_spec import InputSpec, known_size
+from dnn.layers.base.masks import still_lost
 from dnn.layers.base.same_shape import ShapeKeeper
 from dnn.ops.axes import many_axes
 from dnn.ops.broadcasting import check_broadcast
@@ -27,6 +29,11 @@ class Activation(ShapeKeeper):
 
     def call(self, inputs: Tensor) -> Any:
         return self.activation(inputs)
+
+    @property
+    def _mask_mode(self) -> str:
+        """A softmax may run over the steps."""
+        return IGNORE if self._mask_rules else EXCLUDE
 
 
 class ReLU(ShapeKeeper):
@@ -144,6 +151,12 @@ class Softmax(ShapeKeeper):
 
     def compute_mask(self, inputs: Any, mask: Any = None) -> Any:
         return inputs.mask
+
+    def _needs_mask(self, inputs: Any, training: bool | None) -> bool:
+        return False  # That depends on the axes.
+
+    def _under_mask(self, x: Any, mask: Any, lost: Any, kwargs: Any, training: Any) -> Any:
+        return still_lost(self._compute((x,), kwargs, training, None), lost) if lost else None
 
     def call(self, inputs: Tensor, mask: Any = None) -> Any:
         axes = many_axes(self.label, self.axis, inputs.ndim)

@@ -53,6 +53,18 @@ class Masking(Layer):
         return ops.where(kept, inputs, inputs.dtype.type(0))
 
 
+class DropMask(Layer):
+    """Return the inputs without their masks, so that what follows treats padding as data."""
+
+    _takes_strings = True
+
+    def compute_mask(self, inputs: Any, mask: Any = None) -> None:
+        return None
+
+    def call(self, inputs: Any) -> Any:
+        return inputs
+
+
 class ActivityRegularization(Layer):
     """Return the inputs, and add l1 * sum(|x|) + l2 * sum(x ** 2), per sample, to the loss."""
 

@@ -7,6 +7,7 @@ from dnn.core import arguments
 from dnn.graph import Shape, Tensor
 from dnn.layers.base.affine import AffineLayer, activated_shape
 from dnn.layers.base.input_spec import InputSpec, known_size
+from dnn.layers.base.masks import with_masks
 
 
 class Dense(AffineLayer):
@@ -59,6 +60,13 @@ class Dense(AffineLayer):
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
         return activated_shape(self, (*input_shape[:-1], self.units))
+
+    def _under_mask(self, x: Any, mask: Any, lost: Any, kwargs: Any, training: Any) -> Any:
+        """A product over an axis that has padding uses that part of the mask up."""
+        if mask is None or mask.ndim < x.ndim or self._forms.makes_masks:
+            return None
+        y = self._compute((x,), kwargs, training, None)
+        return with_masks(y, ops.any(mask, -1) if x.ndim > 2 else None)
 
     def call(self, inputs: Tensor, training: bool | None = None) -> Any:
         return self._finish(ops.matmul(inputs, self.kernel))

@@ -6,7 +6,7 @@ from typing import Any
 
 from dnn.core import tree
 from dnn.core.arguments import invalid, sizes
-from dnn.core.errors import warn
+from dnn.graph.masking import EXCLUDE, IGNORE
 from dnn.graph.probing import probe
 from dnn.graph.skipping import follow
 from dnn.layers.base import audit, building
@@ -23,6 +23,7 @@ class Lambda(Layer):
         output_shape: Without the batch axis, or a function from the whole input shape to the whole
             output shape. By default it is found by running on zeros.
         mask: A function from the inputs and their mask to the mask of the outputs, or that mask.
+            By default the mask follows the function's ops.
     """
 
     _takes_strings = True
@@ -60,14 +61,22 @@ class Lambda(Layer):
         return self._batched(self._output_shape, first.shape[0])
 
     def compute_mask(self, inputs: Any, mask: Any = None) -> Any:
-        dropped = mask is not None and self.mask is None and "mask" not in self._declares
-        if dropped and not self._warned_of_mask:
-            self._warned_of_mask = True
-            warn(
-                f"{self.label} drops the mask that it was given, so the layers after it will treat "
-                "padding as data. If it keeps positions, pass `mask=lambda inputs, mask: mask`."
-            )
         return self.mask(inputs, mask) if callable(self.mask) else self.mask
+
+    @property
+    def _mask_mode(self) -> str:
+        return IGNORE if self._mask_rules else EXCLUDE
+
+    @property
+    def _computes_mask(self) -> bool:
+        return self.mask is not None or type(self).compute_mask is not Lambda.compute_mask
+
+    @property
+    def _handles_padding(self) -> bool:
+        return self.supports_masking or "mask" in self._declares
+
+    def _needs_mask(self, inputs: Any, training: bool | None) -> bool:
+        return "mask" in self._declares
 
     def call(self, inputs: Any, mask: Any = None, training: bool | None = None) -> Any:
         follow(self.arguments)

@@ -10,6 +10,8 @@ from dnn.core import arguments, hooks
 from dnn.core.errors import DNNShapeError
 from dnn.core.sizes import tried
 from dnn.graph import Shape, Tensor
+from dnn.graph.context import overriding
+from dnn.graph.masking import CARRY, IGNORE
 from dnn.graph.operand import Operand
 from dnn.layers.base.axes import axes_argument, sample_axes, unpadded_along, zero_padding
 from dnn.layers.base.input_spec import InputSpec
@@ -41,6 +43,11 @@ class _Merge(Layer):
         """Return the shape of the output, or raise if these cannot be merged."""
         raise NotImplementedError
 
+    def _joint(self, masks: list[Any]) -> Any:
+        both = self._mask_rules and self._mask_rules.merges_by_and
+        distinct = {id(mask): mask for mask in masks}.values()
+        return functools.reduce(ops.logical_and if both else ops.logical_or, distinct)
+
     def _agreed(self, sizes: Sequence[int | None], shapes: Sequence[Shape], rule: str) -> Any:
         known = [size for size in sizes if size is not None]
         if any(size != known[0] for size in known[1:]):
@@ -52,24 +59,39 @@ class _Merge(Layer):
 class _Elementwise(_Merge):
     """Axes of size 1 broadcast, and an input of lower rank gains them after its batch axis."""
 
+    # Whether padding can only reach the result where the inputs have different masks.
+    _sums: ClassVar[bool] = False
+
     def compute_output_shape(self, input_shape: Sequence[Shape]) -> Shape:
         return self._merged_shape(input_shape)
 
     def compute_mask(self, inputs: Any, mask: Any = None) -> Any:
-        """A position is padding only where it is padding in every input."""
-        if mask is None or any(part is None for part in mask):
+        """A position is padding where it is padding in every input that has a mask."""
+        if (pairs := self._masked(inputs, mask)) is None:
             return None
         shape: Any = self._merged_shape([x.shape for x in inputs])
-        pairs = zip(inputs, mask, strict=True)
         masks = [_lifted(part, part.ndim + len(shape) - x.ndim) for x, part in pairs]
         shape = shape[: max(part.ndim for part in masks)]
-        masks = [part if part.shape == shape else spread(part, shape) for part in masks]
-        return functools.reduce(ops.logical_or, masks)
+        return self._joint([part if part.shape == shape else spread(part, shape) for part in masks])
+
+    def _masked(self, inputs: Any, mask: Any) -> list[tuple[Any, Any]] | None:
+        """Return the inputs that decide the mask of the result, each with its own."""
+        pairs = [(x, part) for x, part in zip(inputs, mask or (), strict=False) if part is not None]
+        rules = self._mask_rules
+        dropped = rules and not rules.merges_by_and and len(pairs) < len(inputs)
+        return None if dropped or not pairs else pairs
 
     def call(self, inputs: Sequence[Tensor]) -> Any:
-        rank = max(x.ndim for x in inputs)
-        masks = [None if x.mask is None else _lifted(spread(x.mask, x.shape), rank) for x in inputs]
-        return self._merge([_lifted(x, rank) for x in inputs], masks)
+        rank, rules = max(x.ndim for x in inputs), self._mask_rules
+        masks = [None if rules and rules.merges_by_and else x._keras_mask for x in inputs]
+        masks = [
+            None if mask is None else _lifted(spread(mask, x.shape), rank)
+            for x, mask in zip(inputs, masks, strict=True)
+        ]
+        xs = [_lifted(x, rank) for x in inputs]
+        if self._sums and (rules or len({id(x.mask) for x in inputs} - {id(None)}) < 2):
+            masks = [None] * len(xs)
+        return self._merge(xs, masks)
 
     def _merge(self, xs: list[Any], masks: list[Any]) -> Any:
         """Combine tensors of one rank. Each mask is None, or has its tensor's shape."""
@@ -91,29 +113,34 @@ class Add(_Elementwise):
     """Sum a list of tensors.
 
     Here and in the other elementwise merges, axes of size 1 broadcast, and an input of lower rank
-    gains them after its batch axis. The result is masked where all inputs are.
+    gains them after its batch axis. An input's padding is left out where another input has data,
+    and the result is masked where all the inputs that have masks are.
     """
 
+    _sums = True
+
     def _merge(self, xs: list[Any], masks: list[Any]) -> Any:
-        return functools.reduce(ops.add, xs)
+        return functools.reduce(ops.add, _terms(xs, masks)[0])
 
 
 class Subtract(_Elementwise):
     """The first of two tensors minus the second."""
 
-    _takes_two = True
+    _takes_two = _sums = True
 
     def _merge(self, xs: list[Any], masks: list[Any]) -> Any:
-        return xs[0] - xs[1]
+        return ops.subtract(*_terms(xs, masks)[0])
 
 
 class Average(_Elementwise):
     """The mean of a list of tensors."""
 
     _casts_integers, _keeps_integers = True, False
+    _sums = True
 
     def _merge(self, xs: list[Any], masks: list[Any]) -> Any:
-        return functools.reduce(ops.add, xs) / len(xs)
+        terms, count = _terms(xs, masks)
+        return functools.reduce(ops.add, terms) / count
 
 
 class Multiply(_Elementwise):
@@ -140,6 +167,18 @@ class Minimum(_Elementwise):
 
     def _merge(self, xs: list[Any], masks: list[Any]) -> Any:
         return _extreme(ops.minimum, xs, masks)
+
+
+def _terms(xs: list[Any], masks: list[Any]) -> tuple[list[Any], Any]:
+    """Return `xs` with zeros for padding that lies beside data, and how many terms remain."""
+    known = [mask for mask in masks if mask is not None]
+    if not known:
+        return xs, len(xs)
+    padding = ~functools.reduce(ops.logical_or, known)
+    kept = [None if mask is None else mask | padding for mask in masks]
+    pairs = list(zip(xs, kept, strict=True))
+    terms = [x if mask is None else ops.where(mask, x, x.dtype.type(0)) for x, mask in pairs]
+    return terms, sum(1 if mask is None else ops.cast(mask, x.dtype) for x, mask in pairs)
 
 
 def _extreme(choose: Callable[..., Any], xs: list[Any], masks: list[Any]) -> Any:
@@ -170,7 +209,7 @@ class Concatenate(_Merge):
         return self._merged_shape(input_shape)
 
     def compute_mask(self, inputs: Any, mask: Any = None) -> Any:
-        if mask is None:
+        if all(part is None for part in mask or ()):
             return None
         rank = max(part.ndim for part in mask if part is not None)
         masks = [
@@ -182,7 +221,8 @@ class Concatenate(_Merge):
         axis = self.axis % inputs[0].ndim
         if axis < rank:
             return ops.concatenate(masks, axis)
-        return functools.reduce(ops.logical_or, masks)
+        pairs = zip(masks, mask, strict=True)
+        return self._joint([each for each, own in pairs if own is not None or self._mask_rules])
 
     def call(self, inputs: Sequence[Tensor]) -> Any:
         return ops.concatenate(inputs, self.axis)
@@ -223,6 +263,15 @@ class Dot(_Merge):
 
     def compute_mask(self, inputs: Any, mask: Any = None) -> None:
         return None
+
+    @property
+    def _mask_mode(self) -> str:
+        return IGNORE if self._mask_rules else CARRY
+
+    def _under_mask(self, xs: Any, mask: Any, lost: Any, kwargs: Any, training: Any) -> Any:
+        """The steps that are not summed over keep their masks, as they do in a product of ops."""
+        with overriding(mask_mode=CARRY):
+            return self._compute((xs,), kwargs, training, None)
 
     def call(self, inputs: Sequence[Tensor]) -> Any:
         shapes = [x.shape for x in inputs]

@@ -11,6 +11,7 @@ from dnn.core.sizes import tried
 from dnn.graph import Shape, Tensor
 from dnn.layers.base.input_spec import InputSpec
 from dnn.layers.base.layer import Layer
+from dnn.layers.base.masks import with_masks
 from dnn.ops.nn.windows import check_data_format, to_channels_last
 
 
@@ -38,6 +39,16 @@ class Flatten(_View):
     def call(self, inputs: Tensor) -> Any:
         x = to_channels_last(inputs, self.data_format) if inputs.ndim > 2 else inputs
         return ops.reshape(x, (x.shape[0], math.prod(x.shape[1:])))
+
+    def _under_mask(self, x: Any, mask: Any, lost: Any, kwargs: Any, training: Any) -> Any:
+        """The steps become features, unless each has only one."""
+        if self.supports_masking or self._forms.makes_masks:
+            return None
+        y = self._compute((x,), kwargs, training, None)
+        if mask is not None and mask.ndim == 1:
+            return with_masks(y, mask)
+        stepwise = x.ndim > 2 and y.shape == x.shape[:2] and x.shape[1] != 1
+        return with_masks(y, lost or ops.reshape(mask, y.shape)) if stepwise else y
 
 
 class Reshape(_View):

@@ -184,6 +184,9 @@ class BatchNormalization(Standardizer):
         own = mask is None and not rows_are_divided()
         return standardize(inputs, mean, variance, self.axis, beta, gamma, self.epsilon, own)
 
+    def _needs_mask(self, inputs: Any, training: bool | None) -> bool:
+        return is_training(training) and self.trainable
+
     def _moments(self, x: Tensor, mask: Any) -> Any:
         axes = [axis for axis in range(x.ndim) if axis != self.axis % x.ndim]
         if mask is None:

@@ -9,6 +9,7 @@ from dnn.core.errors import DNNShapeError
 from dnn.graph import Shape, Tensor
 from dnn.layers.base.axes import axes_argument, sample_axes, unpadded_along, zero_padding
 from dnn.layers.base.input_spec import InputSpec, known_size
+from dnn.layers.base.masks import Rules
 from dnn.layers.base.same_shape import ShapeKeeper
 from dnn.layers.normalization.batch import Standardizer, masked_mean, masked_moments
 from dnn.ops.axes import many_axes
@@ -155,6 +156,9 @@ class RMSNormalization(ShapeKeeper):
         wide = widened(zero_padding(x, valid))
         y = wide * ops.rsqrt(masked_mean(ops.square(wide), axes, valid) + self.epsilon)
         return ops.cast(y * scale, x.dtype)
+
+    def _drops_mask_under(self, rules: Rules) -> bool:
+        return rules.is_keras
 
 
 class UnitNormalization(ShapeKeeper):

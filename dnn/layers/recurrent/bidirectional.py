@@ -10,6 +10,7 @@ from dnn.core.errors import DNNShapeError, DNNValueError
 from dnn.graph import Shape, Tensor
 from dnn.layers.base.building import shapes_of
 from dnn.layers.base.layer import Layer
+from dnn.layers.base.masks import Rules, with_masks
 from dnn.layers.recurrent.rnn import in_own_type
 
 _MERGES: dict[str, Callable[[Any, Any], Any]] = {
@@ -97,6 +98,8 @@ class Bidirectional(Layer):
         mask: Any = None,
         training: bool | None = None,
     ) -> Any:
+        if mask is None and sequences.mask is not None:
+            sequences = with_masks(sequences, None)
         results = [
             direction(sequences, initial_state=start, mask=mask, training=training)
             for direction, start in zip(self._directions, self._starts(initial_state), strict=True)
@@ -107,6 +110,9 @@ class Bidirectional(Layer):
             b = ops.flip(b, 1)
         outputs = [_MERGES[self.merge_mode](a, b)] if self.merge_mode else [a, b]
         return self._together(outputs, states)
+
+    def _drops_mask_under(self, rules: Rules) -> bool:
+        return rules.drops_after_sequences
 
     @property
     def _directions(self) -> tuple[Any, Any]:

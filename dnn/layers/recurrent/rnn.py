@@ -10,6 +10,7 @@ from dnn.graph import Param, Shape, Tensor
 from dnn.layers.base import conversion
 from dnn.layers.base.input_spec import InputSpec, check_shape
 from dnn.layers.base.layer import Layer, is_training
+from dnn.layers.base.masks import Rules
 from dnn.layers.recurrent import protocol
 from dnn.layers.recurrent.fused import fused_cell
 from dnn.layers.recurrent.projecting import ProjectingCell
@@ -92,7 +93,8 @@ class RNN(Layer):
 
     def compute_mask(self, inputs: Any, previous_mask: Any = None) -> Any:
         mask = step_mask(previous_mask, inputs) if self.return_sequences else None
-        if mask is not None and self.go_backwards:
+        rules = self._mask_rules
+        if mask is not None and self.go_backwards and not (rules and rules.is_keras):
             mask = ops.flip(mask, 1)
         return [mask, *[None] * len(self.state_size)] if self.return_state else mask
 
@@ -120,6 +122,9 @@ class RNN(Layer):
                 held.assign(state)
         output = outputs if self.return_sequences else last
         return in_own_type(self, (output, *states) if self.return_state else output)
+
+    def _drops_mask_under(self, rules: Rules) -> bool:
+        return rules.drops_after_sequences
 
     def inner_loop(
         self, sequences: Tensor, initial_state: States, mask: Any, training: bool | None = None

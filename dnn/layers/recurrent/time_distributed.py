@@ -9,11 +9,12 @@ from dnn.graph import Shape, Tensor
 from dnn.graph.context import context, overriding
 from dnn.layers.base import building
 from dnn.layers.base.input_spec import InputSpec, check_shape
-from dnn.layers.base.layer import Layer
-from dnn.layers.base.masks import spread
+from dnn.layers.base.layer import Layer, is_training
+from dnn.layers.base.masks import Rules, spread, still_lost
 from dnn.layers.base.wrapper import Wrapper
 from dnn.layers.normalization.batch import BatchNormalization
 from dnn.layers.recurrent.scan import step_mask
+from dnn.ops.masks import exact
 
 
 class TimeDistributed(Wrapper):
@@ -36,10 +37,27 @@ class TimeDistributed(Wrapper):
         steps, rows = step_mask(mask, inputs), ops.reshape(inputs, _as_rows(inputs.shape))
         if steps is not None and (mask.ndim > 2 or _needs_row_mask(self.layer)):
             inner = mask if mask.ndim > 2 else spread(steps, inputs.shape[:-1])
+            # A black pixel of a frame is no padding.
+            if not self._mask_rules and any(map(_takes_images, self.layer._family())):
+                inner = steps
             rows.mask = ops.reshape(ops.cast(inner, "bool"), _as_rows(inner.shape))
         with overriding(first_row=context.first_row and context.first_row * inputs.shape[1]):
             outputs = self.layer(rows, training=training)
         return tree.map_structure(lambda y: _as_steps(y, inputs.shape[:2], steps), outputs)
+
+    def _needs_mask(self, inputs: Any, training: bool | None) -> bool:
+        normalizes = any(isinstance(part, BatchNormalization) for part in self.layer._family())
+        return normalizes and is_training(training)
+
+    def _drops_mask_under(self, rules: Rules) -> bool:
+        return rules.drops_after_sequences
+
+    def _under_mask(self, x: Any, mask: Any, lost: Any, kwargs: Any, training: Any) -> Any:
+        return still_lost(self._compute((x,), kwargs, training, None), lost) if lost else None
+
+
+def _takes_images(layer: Layer) -> bool:
+    return is_dnns(layer) and getattr(layer, "rank", 1) > 1
 
 
 def _as_rows(shape: Any) -> Any:
@@ -54,8 +72,8 @@ def _as_steps(rows: Tensor, leading: tuple[int, ...], steps: Tensor | None) -> A
 
     y = unfolded(rows)
     y.mask = steps
-    if rows.mask is not None:
-        own = unfolded(rows.mask)
+    if isinstance(rows.mask, Tensor):
+        own = unfolded(exact(rows.mask, rows))
         y.mask = own if steps is None else ops.logical_and(own, spread(steps, own.shape))
     if rows._logits is not None and rows._logits[1] != 0:
         function, axis, logits = rows._logits

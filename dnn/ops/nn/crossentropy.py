@@ -231,7 +231,7 @@ def find_logits(
     """Return the logits behind `output`, or None if there are only its probabilities."""
     origin = output._logits
     if from_logits:
-        if origin:
+        if origin and origin[0] != "one_hot":
             warn(
                 f"{name} has from_logits=True, but its predictions come from {origin[0]}. "
                 "Remove either that activation or from_logits."

@@ -56,6 +56,7 @@ class Contents:
         self.tree: dict[str, Any] = {"scope": scope, "extra": self._data(extra, "The extra state")}
         if scope == "model":
             self.tree["model"] = self.encoder.encode(model)
+        self.tree["mask_rules"] = None  # 0.1.0 wrote no such key.
         self._add(model)
         trained = list(self._weights)
         self.tree["outside"] = self._outside()
@@ -83,6 +84,7 @@ class Contents:
             "name": layer.name,
             "naming": [layer._name.stem, layer._name.explicit, layer._name.fixed],
             "places": structure.places(layer),
+            "mask_rules": layer._mask_rules and layer._mask_rules.name,
             "weights": [_number(self._weights, weight) for weight in layer._own_weights()],
         }
         record["columns"] = saved_columns(layer)

@@ -13,6 +13,7 @@ from dnn.saving.keras import legacy
 from dnn.saving.keras.nodes import Reference
 
 NOT_IN_KERAS = {
+    "DropMask",
     *("Lasso", "Mish", "Ridge", "Sigmoid", "Softplus", "Softsign", "Split", "Swish", "Tanh"),
     *("AdaBound", "Nesterov", "RMSPropGraves", "SigmoidCrossEntropy", "SoftmaxCrossEntropy"),
 }

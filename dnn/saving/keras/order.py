@@ -14,7 +14,8 @@ from dnn.core.members import is_dnns, overrides
 from dnn.graph.symbolic import SymbolicLink
 from dnn.layers import Concatenate, Layer
 from dnn.saving.checkpoint import matching
-from dnn.saving.keras import layout, masks
+from dnn.saving.checkpoint.masks import is_source
+from dnn.saving.keras import layout
 from dnn.saving.keras.container import KerasFile, joined
 
 
@@ -125,9 +126,7 @@ def _loose_pairs(model: Any) -> list[tuple[Layer, Layer]]:
 
 
 def _makes_mask(layer: Layer) -> bool:
-    return masks.is_source(layer) or (
-        not is_dnns(layer) and overrides(layer, Layer, "compute_mask")
-    )
+    return is_source(layer) or (not is_dnns(layer) and overrides(layer, Layer, "compute_mask"))
 
 
 def _highest_rank(link: SymbolicLink) -> int:

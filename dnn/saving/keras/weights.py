@@ -11,8 +11,9 @@ from dnn.layers import Layer
 from dnn.metrics import Metric
 from dnn.optimizers import Optimizer
 from dnn.saving.checkpoint import structure
-from dnn.saving.keras import layout, old_arrays, order
+from dnn.saving.keras import layout, masks, old_arrays, order
 from dnn.saving.keras.container import KerasFile, joined
+from dnn.saving.keras.old_configs import version_of
 
 _Named = list[tuple[str, Stored]]
 _NO_WEIGHTS = ("optimizer", "metrics", "compiled_metrics", "metrics_variables", "loss_tracker")
@@ -77,7 +78,8 @@ class Pairing:
         records[0]["children"]["unused"] = len(records)
         records.append({"weights": [len(weights) + i for i in range(len(self._unused))]})
         weights += [{"path": path, "values": values} for path, values in self._unused]
-        return {"scope": "weights", "layers": records, "weights": weights}
+        rules = masks.rules_of(version_of(self._file.version)).name
+        return {"scope": "weights", "layers": records, "weights": weights, "mask_rules": rules}
 
     def _pair_paths(self) -> None:
         file, outline = self._file, self._file.outline
