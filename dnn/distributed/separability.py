@@ -147,8 +147,7 @@ def _try(model: Any, given: Arguments, rows: int, training: bool | None) -> list
         run = _Run(runs[0] if runs else None, part)
         runs.append(run)
         args, kwargs = _sample(given, rows, np.array(part) % rows)
-        fields = {name: getattr(context, name) for name in ("outermost_calls", "masks_received")}
-        fields["recording"] = bool(training)
+        fields = {"outermost_calls": context.outermost_calls, "recording": bool(training)}
         with run.watching(model, shard=run, first_row=part[0], **fields):
             versions = {weight: weight.version for weight in model.weights}
             with SideEffects(model) as effects, np.errstate(all="ignore"):
