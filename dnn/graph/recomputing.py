@@ -93,7 +93,7 @@ def _drop(weak_links: _Links, ledger: Ledger, _: Link) -> None:
             spare.discard(x._link)
     promised = {x._link for reader in links for x in reader.inputs if type(x) is _Promise}
     for link in spare & promised:
-        link.outputs = _Dropped(link, ledger)  # type: ignore[arg-type, union-attr]
+        link.outputs = _Dropped(link, ledger)
 
 
 class _Dropped(Sequence[Array]):

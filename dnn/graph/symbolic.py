@@ -6,9 +6,11 @@ from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
+from dnn import xumo
 from dnn.core import tree
 from dnn.core.errors import DNNTypeError, DNNValueError
 from dnn.graph.operand import Operand, Shape
+from dnn.graph.read_only import copy_of
 from dnn.graph.tensor import Tensor
 
 
@@ -136,8 +138,10 @@ def has_symbolic(args: Sequence[Any], kwargs: dict[str, Any]) -> bool:
 def link_call(
     function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any], specs: Any
 ) -> SymbolicLink:
-    # The caller may go on to change its lists, as in `features.append(layer(features))`.
-    args, kwargs = tree.map_structure(lambda leaf: leaf, (tuple(args), kwargs))
+    # The caller may go on to change its arrays and lists: `features.append(layer(features))`.
+    args, kwargs = tree.map_structure(
+        lambda leaf: copy_of(leaf) if xumo.is_array(leaf) else leaf, (tuple(args), kwargs)
+    )
     if any(type(x) is Tensor and x._is_drawn for x in tree.flatten((args, kwargs))):
         raise DNNValueError(
             "A random draw is being wired into a model, which would keep these same numbers for "

@@ -50,7 +50,8 @@ def saved_for_backward(steps: list[Step], alive: Collection[int]) -> Saved:
 
 def repeatable(steps: list[Step], saved: Saved) -> frozenset[int]:
     """Return the saved slots that can be computed again for as long as the gradient is valid."""
-    optional, fragile = set(saved.optional), set()
+    optional = set(saved.optional)
+    fragile: set[int] = set()
     for step in steps:
         if step.op is INPUT:
             moves_on = step.options["weight"]

@@ -17,7 +17,7 @@ from dnn.ops.conversion import promote, to_float, to_tensor, widened
 from dnn.ops.numpy.arithmetic import absolute, divide_no_nan, root_of_squares, square
 from dnn.ops.numpy.creation import zeros_like
 from dnn.ops.numpy.indexing import read_at
-from dnn.ops.numpy.logic import where
+from dnn.ops.numpy.logic import equal, where
 from dnn.ops.numpy.matrices import tril
 from dnn.ops.numpy.reductions import count_nonzero, max, min, sum
 from dnn.ops.numpy.shapes import expand_dims, moveaxis, squeeze, swapaxes
@@ -280,7 +280,7 @@ def _p_norm(sizes: Tensor, order: float, axis: int) -> Any:
         sizes.detach(), axis, True, initial=0 if order > 0 else math.inf
     )
     extreme = (unit == 0) | (unit == math.inf)
-    absent = (sizes == 0) | extreme
+    absent = equal(sizes, 0) | extreme
     powers = where(absent, 0, where(absent, 1, sizes / where(extreme, 1, unit)) ** order)
     root = where(extreme, 1, sum(powers, axis, True)) ** (1 / order)
     return squeeze(where(extreme, unit, root * where(extreme, 1, unit)), axis)

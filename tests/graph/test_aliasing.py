@@ -162,6 +162,16 @@ def test_indices_masks_and_given_gradients_may_be_refilled():
     assert masked.mask is None or masked.mask.numpy().any()
 
 
+def test_an_array_that_is_wired_into_a_model_may_be_refilled():
+    buffer, x = filled(0, 0), dnn.Input((2,))
+    outputs = []
+    for value in (1, 2):
+        buffer[...] = value
+        outputs.append(x * buffer)
+    buffer[...] = 0
+    assert [y.numpy().max() for y in dnn.Model(x, outputs)(np.ones((1, 2)))] == [1, 2]
+
+
 def test_a_batch_buffer_may_be_refilled_between_calls():
     dense, buffer, total = layers.Dense(1), filled([0, 0]), 0
     for value in range(1, 5):

@@ -59,7 +59,7 @@ def _recorded(onnx: Any, model: Any, specs: Any, opset: int) -> Any:
 
 def _named(names: list[str], tensors: Any) -> list[tuple[str, Any]]:
     pairs = zip(names, tree.flatten(tensors), strict=True)
-    return [(name, x.data) for name, x in pairs if x is not None]
+    return [(name, x._data) for name, x in pairs if x is not None]
 
 
 def _traced(model: Any, specs: Any, names: list[str], opset: int) -> Any:

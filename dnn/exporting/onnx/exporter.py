@@ -79,12 +79,12 @@ class Exporter:
         with roles, quiet, seeds.drawing_from(_refuse_draw):
             _recording = Recording()  # The context refers to it weakly.
             # `call` may change the containers, and the masks of the Tensors in them.
-            given = tree.map_structure(lambda x: wrap(x.data), inputs)
+            given = tree.map_structure(lambda x: wrap(x._data), inputs)
             outputs = self.inside(model, lambda: model(given, training=False))
             return tree.map_structure(self._checked, outputs)
 
     def _checked(self, y: Any) -> Any:
-        return wrap(self.guards.before(y.data)) if isinstance(y, Tensor) else y
+        return wrap(self.guards.before(y._data)) if isinstance(y, Tensor) else y
 
     def _repeat(self, model: Any, inputs: Any, outputs: Any) -> None:
         def record() -> list[Any]:
@@ -190,7 +190,7 @@ def _refuse_draw(*_: Any) -> NoReturn:
 
 
 def _leaves(*structures: Any) -> list[Any]:
-    return [x.data for x in tree.flatten(structures) if isinstance(x, Tensor)]
+    return [x._data for x in tree.flatten(structures) if isinstance(x, Tensor)]
 
 
 @contextmanager
@@ -214,7 +214,7 @@ def _restored(model: Any) -> Iterator[None]:
 def _zeros(x: Any, index: int) -> Any:
     if isinstance(x, Size):
         return x.samples[index]
-    if not (isinstance(x, Tensor) and isinstance(x.data, Value)):
+    if not (isinstance(x, Tensor) and isinstance(x._data, Value)):
         return x
     shape = [samples(n)[index] for n in x.shape]
     if math.prod(shape) > _MOST_ELEMENTS:
@@ -229,6 +229,6 @@ def _stand_in(*runs: Any) -> Any:
         return runs[0]
     y = wrap(placeholder(runs[0].shape, runs[0].dtype))
     columns = enumerate(zip(*(run.shape for run in runs), strict=True))
-    y.data.shape = tuple(n[0] if len(set(n)) == 1 else Size.of(y.data, i, n) for i, n in columns)
+    y._data.shape = tuple(n[0] if len(set(n)) == 1 else Size.of(y._data, i, n) for i, n in columns)
     y.mask = _stand_in(*(run.mask for run in runs))
     return y

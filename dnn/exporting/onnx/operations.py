@@ -54,7 +54,7 @@ def _ones_like(x: Any, dtype: Any = None) -> Any:
 def _full_like(x: Any, fill_value: Any, dtype: Any = None) -> Any:
     x = to_tensor(x)
     value = to_tensor(fill_value, x.dtype if dtype is None else dtype)
-    return shapes.broadcast_to(value.data, x.shape)
+    return shapes.broadcast_to(value._data, x.shape)
 
 
 @instead_of(ops.arange)
@@ -79,12 +79,12 @@ instead_of(ops.tri)(functools.partial(_diagonals, np.less_equal))
 def _matmul(x1: Any, x2: Any) -> Any:
     a, b = promote(x1, x2)
     plain = min(a.ndim, b.ndim) > 1 and a.dtype.kind == "f"
-    return formulas.matmul(a.data, b.data) if plain else None
+    return formulas.matmul(a._data, b._data) if plain else None
 
 
 @instead_of(ops.gelu)
 def _gelu(x: Any, approximate: bool = True) -> Any:
-    x = to_float(x).data
+    x = to_float(x)._data
     if context.exporter.opset >= 20:
         fast = elementwise("Gelu", x, approximate="tanh" if approximate else "none")
     elif approximate:
@@ -96,13 +96,13 @@ def _gelu(x: Any, approximate: bool = True) -> Any:
 
 @instead_of(ops.silu)
 def _silu(x: Any) -> Any:
-    x = to_float(x).data
+    x = to_float(x)._data
     return tails.either(x * tails.sigmoid(x), x * elementwise("Sigmoid", x))
 
 
 @instead_of(ops.relu6)
 def _relu6(x: Any) -> Any:
-    x = to_tensor(x).data
+    x = to_tensor(x)._data
     return elementwise("Clip", x, *np.array([0, 6], x.dtype)) if x.dtype.kind == "f" else None
 
 
@@ -110,7 +110,7 @@ def _relu6(x: Any) -> Any:
 def _leaky_relu(x: Any, negative_slope: Any = 0.2) -> Any:
     if not isinstance(negative_slope, int | float):
         return None
-    return elementwise("LeakyRelu", to_float(x).data, alpha=float(negative_slope))
+    return elementwise("LeakyRelu", to_float(x)._data, alpha=float(negative_slope))
 
 
 def _parameters(x: Tensor, shape: tuple[Any, ...], *given: tuple[Any, float]) -> list[Any] | None:
@@ -118,7 +118,7 @@ def _parameters(x: Tensor, shape: tuple[Any, ...], *given: tuple[Any, float]) ->
     if is_traced(shape):
         return None
     arrays = [
-        np.full(shape, default, x.dtype) if value is None else to_tensor(value, x.dtype).data
+        np.full(shape, default, x.dtype) if value is None else to_tensor(value, x.dtype)._data
         for value, default in given
     ]
     return arrays if all(array.shape == shape for array in arrays) else None
@@ -134,7 +134,7 @@ def _layer_normalization(
         return None
     parameters = _parameters(x, x.shape[axes[0] :], (gamma, 1), (beta, 0))
     settings = {"axis": axes[0] - x.ndim, "epsilon": float(EPSILON if epsilon is None else epsilon)}
-    return parameters and emit("LayerNormalization", [x.data, *parameters], x.shape, **settings)
+    return parameters and emit("LayerNormalization", [x._data, *parameters], x.shape, **settings)
 
 
 @instead_of(ops.batch_normalization)
@@ -151,7 +151,7 @@ def _batch_normalization(
     parameters = _parameters(x, (x.shape[axis],), (scale, 1), (offset, 0), (mean, 0), (variance, 1))
     if not parameters or x.ndim < 2 or axis % x.ndim == 0:
         return None
-    first = shapes.moveaxis(x.data, axis, 1)
+    first = shapes.moveaxis(x._data, axis, 1)
     if shapes.transposition(first):  # Not worth two transposes.
         return None
     y = emit("BatchNormalization", [first, *parameters], first.shape, epsilon=float(epsilon))
@@ -160,7 +160,7 @@ def _batch_normalization(
 
 @instead_of(ops.tile)
 def _tile(x: Any, repeats: Any) -> Any:
-    x = to_tensor(x).data
+    x = to_tensor(x)._data
     counts = tuple(repeats) if isinstance(repeats, list | tuple) else (repeats,)
     extra = len(counts) - x.ndim
     pairs = list(zip((1,) * -extra + counts, (1,) * extra + x.shape, strict=True))
@@ -173,13 +173,13 @@ def _tile(x: Any, repeats: Any) -> Any:
 def _repeat(x: Any, repeats: Any, axis: int | None = None) -> Any:
     if not isinstance(repeats, Size):
         return None
-    x, axis = (ops.ravel(x).data, 0) if axis is None else (to_tensor(x).data, axis)
+    x, axis = (ops.ravel(x)._data, 0) if axis is None else (to_tensor(x)._data, axis)
     return indexing.take(x, shapes.arange(x.shape[axis] * repeats) // repeats, axis)
 
 
 @instead_of(ops.slice)
 def _slice(inputs: Any, start_indices: Any, shape: Any) -> Any:
-    x = to_tensor(inputs).data
+    x = to_tensor(inputs)._data
     if not isinstance(start_indices, list | tuple):
         start_indices = to_host(start_indices).tolist()
     for axis, (start, size) in enumerate(zip(start_indices, shape, strict=True)):

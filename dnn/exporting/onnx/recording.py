@@ -29,7 +29,7 @@ class Recording(Tape):
         self._translations: dict[int, Any] = {}
 
     def apply(self, op: Op, inputs: Sequence[Tensor], options: dict[str, Any]) -> Any:
-        arrays = [x.data for x in inputs]
+        arrays = [x._data for x in inputs]
         if not is_traced(arrays, options):
             return None
         with running(users_code=False):

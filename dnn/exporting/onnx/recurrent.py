@@ -87,18 +87,18 @@ def _native(cell: Any, functions: list[str], x: Tensor, states: Any, lengths: An
 
     bias = np.zeros((2, len(order) * cell.units), x.dtype)
     if cell.bias is not None:
-        bias[: cell.bias.ndim] = cell.bias.data
-    weights = [rows(w.data) for w in (cell.kernel, cell.recurrent_kernel)]
+        bias[: cell.bias.ndim] = cell.bias._data
+    weights = [rows(w._data) for w in (cell.kernel, cell.recurrent_kernel)]
     weights.append(np.concatenate([rows(half) for half in bias], -1))
     settings = {"hidden_size": cell.units, "activations": functions}
     if kind == "GRU":
         settings["linear_before_reset"] = int(cell.reset_after)
-    starts = [np.expand_dims(state.data, 0) for state in states]
-    node = Node(kind, [x.data, *weights, lengths, *starts], settings)
+    starts = [np.expand_dims(state._data, 0) for state in states]
+    node = Node(kind, [x._data, *weights, lengths, *starts], settings)
     steps, state = x.shape[0], (x.shape[1], cell.units)
     outputs = shapes.reshape(node.output((steps, 1, *state), x.dtype), (steps, *state))
     finals = [shapes.reshape(node.output((1, *state), x.dtype), state) for _ in states]
-    gaps = _gaps(x.data, states[0].data, lengths)
+    gaps = _gaps(x._data, states[0]._data, lengths)
     return list(map(wrap, [outputs + gaps, *(final + gaps[-1] for final in finals)]))
 
 
@@ -115,7 +115,7 @@ def _native_under_mask(cell: Any, functions: list[str], x: Tensor, states: Any, 
     """The operators skip only the last steps, so the masked ones are moved there and back."""
     rows, lengths = ops.arange(x.shape[1]), ops.sum(mask, 0)
     packed = x[ops.argsort(~mask, 0), rows]
-    outputs, *finals = _native(cell, functions, packed, states, lengths.data)
+    outputs, *finals = _native(cell, functions, packed, states, lengths._data)
     outputs = ops.concatenate([states[0][None], outputs])[ops.cumsum(mask, 0), rows]
     return outputs, *(select(lengths > 0, *pair) for pair in zip(finals, states, strict=True))
 
@@ -132,14 +132,14 @@ def _scan(cell: Any, x: Tensor, states: Any, mask: Any, training: Any) -> Any:
         carried.append(wrap(placeholder(y.shape, y.dtype, depth)))
         if mask is not None:
             y, later = masked_step(step[1], y, later, carried[-1], earlier)
-        y = wrap(own.guards.before(y.data, depth))
+        y = wrap(own.guards.before(y._data, depth))
     results = [*tree.flatten(later), y]
     if [(s.shape, s.dtype) for s in results] != [(s.shape, s.dtype) for s in carried]:
         raise Refusal("has a cell whose states change their shape or type from step to step")
-    body = Body([s.data for s in carried + step], [s.data for s in (*results, y)], depth)
+    body = Body([s._data for s in carried + step], [s._data for s in (*results, y)], depth)
     # Made outside the loop, where the sizes of `y` may not be known.
     sizes = [x.shape[1] if n == x.shape[1] and i == 0 else n for i, n in enumerate(y.shape)]
-    inputs = [*(s.data for s in flat), shapes.zeros(sizes, y.dtype), *(s.data for s in sequences)]
+    inputs = [*(s._data for s in flat), shapes.zeros(sizes, y.dtype), *(s._data for s in sequences)]
     node = Node("Scan", inputs, {"body": body, "num_scan_inputs": len(sequences)})
     node.depth = depth - 1
     finals = [wrap(node.output(s.shape, s.dtype)) for s in flat]

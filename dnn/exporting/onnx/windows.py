@@ -60,8 +60,8 @@ def _conv(
     x, kernel, window, data_format = convolution._sliding(
         "ops.conv", inputs, kernel, strides, padding, data_format, dilation_rate
     )
-    weights = shapes.reshape(kernel.data, (*window.size, 1, -1)) if depthwise else kernel.data
-    return from_channels_last(wrap(_correlate(x.data, weights, window)), data_format).data
+    weights = shapes.reshape(kernel._data, (*window.size, 1, -1)) if depthwise else kernel._data
+    return from_channels_last(wrap(_correlate(x._data, weights, window)), data_format)._data
 
 
 def _correlate(x: Any, weights: Any, window: Window) -> Any:
@@ -75,8 +75,8 @@ def _causal_conv(inputs: Any, kernel: Any, strides: Any, data_format: str, dilat
     x, kernel, window, data_format = convolution._sliding(
         "ops.conv", inputs, kernel, strides, "valid", data_format, dilation
     )
-    y = _correlate(x.data, kernel.data, window._replace(padding="causal"))
-    return from_channels_last(wrap(y), data_format).data
+    y = _correlate(x._data, kernel._data, window._replace(padding="causal"))
+    return from_channels_last(wrap(y), data_format)._data
 
 
 def _pool(
@@ -88,8 +88,8 @@ def _pool(
     data_format: str | None = None,
 ) -> Any:
     x, window, layout = pooling.sliding("pool", inputs, pool_size, strides, padding, data_format)
-    y = (_largest if kind == "MaxPool" else _average)(x.data, window)
-    return from_channels_last(wrap(y), layout).data
+    y = (_largest if kind == "MaxPool" else _average)(x._data, window)
+    return from_channels_last(wrap(y), layout)._data
 
 
 def _average(x: Any, window: Window) -> Any:
@@ -141,7 +141,7 @@ def _conv_transpose(
     sizes = [n * s + tail for n, s, tail in zip(x.shape[1:-1], window.strides, tails, strict=True)]
     y = emit(
         "ConvTranspose",
-        [shapes.moveaxis(x.data, -1, 1), _last_two_first(kernel.data)],
+        [shapes.moveaxis(x._data, -1, 1), _last_two_first(kernel._data)],
         (x.shape[0], kernel.shape[-2], *sizes),
         kernel_shape=window.size,
         strides=window.strides,
@@ -150,7 +150,7 @@ def _conv_transpose(
         output_padding=within.tolist(),
     )
     y = shapes.pad(y, [(0, 0), (0, 0), *((0, n) for n in (beyond - within).tolist())])
-    return from_channels_last(wrap(shapes.moveaxis(y, 1, -1)), data_format).data
+    return from_channels_last(wrap(shapes.moveaxis(y, 1, -1)), data_format)._data
 
 
 def _gather_windows(x: Any, window: Window, positions: tuple[Any, ...], fill: float) -> Any:
@@ -187,13 +187,13 @@ def _resize(
 ) -> Any:
     images = to_tensor(images)
     batch, restore = image.as_batch("ops.image.resize", images, 2, data_format)
-    x, size = batch.data, tuple(size)
+    x, size = batch._data, tuple(size)
     plain = not (crop_to_aspect_ratio or pad_to_aspect_ratio)
     if plain and interpolation == "nearest":
         for axis, new in enumerate(size, 1):
             old = shapes.asarray(x.shape[axis])
             x = indexing.take(x, (2 * shapes.arange(new) + 1) * old // (2 * new), axis)
-        return restore(wrap(x)).data
+        return restore(wrap(x))._data
     if not plain or antialias or interpolation != "bilinear":
         if is_traced(size, x.shape[1:3]):
             refuse_open_axis("resizes in a way that needs")
@@ -202,4 +202,4 @@ def _resize(
     shape = (*first.shape[:2], *size)
     y = emit("Resize", [first, None, None, integers(shape)], shape, mode="linear")
     y = wrap(shapes.moveaxis(y, 1, -1))
-    return restore(y.astype(x.dtype) if x.dtype.kind == "f" else image._rounded(y, x.dtype)).data
+    return restore(y.astype(x.dtype) if x.dtype.kind == "f" else image._rounded(y, x.dtype))._data

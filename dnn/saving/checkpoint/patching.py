@@ -88,7 +88,7 @@ class Patcher:
         if _equal(live, saved):
             return self._shared(live, saved, lambda: live)
         if type(saved) is Tensor:
-            return Tensor(saved.data.copy())
+            return Tensor(saved._data.copy())
         beside = origins.is_array(live) and type(live) is not Tensor
         return self._shared(
             live, saved, lambda: xumo.move_beside(saved.copy(), live) if beside else saved.copy()
@@ -171,7 +171,7 @@ def _equal(a: Any, b: Any) -> bool:
     if origins.is_array(a) and origins.is_array(b):
         if (type(a) is Tensor, a.shape, a.dtype) != (type(b) is Tensor, b.shape, b.dtype):
             return False
-        a, b = (xumo.to_cpu(x.data if type(x) is Tensor else x) for x in (a, b))
+        a, b = (xumo.to_cpu(x._data if type(x) is Tensor else x) for x in (a, b))
         return bool(np.array_equal(a, b, equal_nan=a.dtype.kind == "f"))
     if type(a) is not type(b):
         return False
