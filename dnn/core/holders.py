@@ -17,7 +17,7 @@ import numpy as np
 
 from dnn.core.members import is_dnns
 
-SCALARS = frozenset({type(None), bool, int, float, str, bytes, range, type(...)})
+SCALARS = frozenset({type(None), bool, int, float, str, bytes, range, slice, type(...)})
 _SEQUENCES = (list, tuple, set, frozenset, collections.deque, collections.UserList)
 _MAPPINGS = (dict, collections.UserDict)
 _FACTORIES = (list, dict, set, int, float)
@@ -46,6 +46,13 @@ def is_scalar(value: Any) -> bool:
     if isinstance(value, np.generic):
         return value.dtype.kind in "biufU"
     return type(value) in SCALARS or isinstance(value, pathlib.PurePath | np.dtype)
+
+
+def is_plain(value: Any) -> bool:
+    """Tell whether this is a scalar, an array of numbers, or a list, tuple or dict of such."""
+    if type(value) in (list, tuple, dict):
+        return all(map(is_plain, value.items() if type(value) is dict else value))
+    return value.dtype.kind in "biuf" if type(value) is np.ndarray else is_scalar(value)
 
 
 def is_container(value: Any) -> bool:
@@ -167,8 +174,8 @@ def _fields(value: Any) -> dict[str, Any]:
     slots = [name for base in bases for name in vars(base).get("__slots__", ()) if name[:2] != "__"]
     found = {name: getattr(value, name) for name in slots if hasattr(value, name)}
     found |= getattr(value, "__dict__", {})
-    ours = ("_recorded", "_memo", "_watched")  # A user's class may extend one of dnn's.
-    return {name: x for name, x in found.items() if name not in ours and name[:2] != "__"}
+    hidden = "_" if "_recorded" in found else "__"  # A user's loss or optimizer has dnn's parts.
+    return {name: x for name, x in found.items() if not name.startswith(hidden)}
 
 
 def _is_key(key: Any) -> bool:

@@ -21,7 +21,9 @@ from dnn.core import catalogue, names
 from dnn.core.codecs import CODECS, Codec
 from dnn.core.config import Configurable, UnnamedArgumentsError
 from dnn.core.errors import DNNTypeError, DNNValueError
+from dnn.core.holders import is_plain
 from dnn.core.members import is_dnns
+from dnn.core.usage import usage
 
 MOST_NESTED = 128
 MOST_OBJECTS = 200_000
@@ -165,6 +167,8 @@ class Encoder:
             node["config"] = self._value(config)
             if args:
                 node["args"] = self._value(list(args))
+            if self._keep_arrays and (settings := _settings_of(value)):
+                node["attributes"] = self._value(settings)
             early = getattr(getattr(value, "_made", None), "early", None)
             if early and not is_dnns(value):
                 node["before_build"] = self._value(early)
@@ -224,6 +228,14 @@ def _config_of(value: Any) -> Any:
         return value._asdict()
     constructors = [{"__init__", "__new__"} & vars(cls).keys() for cls in type(value).__mro__[:-1]]
     return {} if getattr(value, "__dict__", None) == {} and not any(constructors) else None
+
+
+def _settings_of(value: Any) -> dict[str, Any]:
+    """Return the public data of a user's loss, regularizer or the like. A layer has a record."""
+    if not isinstance(value, Configurable) or is_dnns(value) or hasattr(value, "_made"):
+        return {}
+    own = usage(type(value)).stored
+    return {k: x for k, x in vars(value).items() if k in own and k[0] != "_" and is_plain(x)}
 
 
 def _completed(value: Any, config: Any) -> Any:
@@ -312,6 +324,9 @@ class Decoder:
             value = member(*self.decode(node.get("args", [])), **config)
         else:
             value = member.from_config(config)
+        if "attributes" in node:
+            settings, known = self.decode(node["attributes"]), _settings_of(value)
+            vars(value).update({name: x for name, x in settings.items() if name in known})
         if "before_build" in node:
             value._assign_before_build(self.decode(node["before_build"]))
         if "automatic_name" in node:

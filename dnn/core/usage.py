@@ -4,7 +4,7 @@ import dis
 import functools
 import itertools
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
@@ -90,7 +90,7 @@ class Usage:
         return stored
 
 
-usage = functools.lru_cache(256)(Usage)
+usage: Callable[[Any], Usage] = functools.lru_cache(256)(Usage)
 
 
 @functools.cache

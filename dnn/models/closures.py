@@ -2,6 +2,7 @@
 
 import copy
 import functools
+from collections.abc import Sequence
 from types import CellType, FunctionType
 from typing import Any
 
@@ -12,7 +13,7 @@ from dnn.layers import Layer
 from dnn.layers.base import origins
 
 
-def prepare(layers: list[Layer], memo: dict[int, Any]) -> list[FunctionType]:
+def prepare(layers: Sequence[Layer], memo: dict[int, Any]) -> list[FunctionType]:
     """Put a copy of each closure that uses a part of these layers into `memo`, and return those."""
     held = [x for layer in layers for x in _held(layer)]
     parts = {

@@ -168,3 +168,34 @@ def test_metadata_that_could_not_be_loaded_is_not_saved():
     model.metadata["table"] = np.zeros(2, "int32, float32")
     with pytest.raises(TypeError, match="real numbers or strings"):
         reloaded(model)
+
+
+class Weighted(dnn.Loss):
+    def __init__(self, gain):
+        super().__init__()
+        self.gain, self.weights = gain / 2, np.random.rand(3)
+
+    def call(self, y_true, y_pred):
+        return ops.mean(ops.square(y_true - y_pred) * self.weights, -1) * self.gain
+
+
+class Descent(dnn.optimizers.Adam):
+    pass
+
+
+class Tracked(Net):
+    def __init__(self):
+        super().__init__()
+        self.updater, self.columns = Descent(0.1), slice(None)
+
+    def train_step(self, data):
+        loss = self.loss(data[1], self(data[0])[:, self.columns])
+        self.updater.apply(dnn.grad(loss, self.trainable_weights), self.trainable_weights)
+        return {"loss": loss}
+
+
+def test_a_users_loss_and_optimizer_come_back_as_they_are_now():
+    model = compiled(Tracked(), loss=Weighted(1.0))
+    fit(model, 1)
+    model.loss.gain, model.columns = 3.0, slice(None, None, -1)
+    assert_go_on_alike(reloaded(model, globals()), model)

@@ -150,7 +150,7 @@ class Patcher:
             return earlier[2]
         now, edits = holders.contents(holder, origins.package(self._layer)), self._edits
         if type(saved) is dict:
-            old = now if type(now) is dict else {}
+            old: Any = now if type(now) is dict else {}
             items: Any = {k: self._patched(old.get(k, _ABSENT), x) for k, x in saved.items()}
             same = list(old) == list(items) and all(old[k] is items[k] for k in old)
         else:
