@@ -8,7 +8,6 @@ import os
 import random
 import sys
 import threading
-import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -17,6 +16,7 @@ import numpy as np
 
 from dnn.core import arguments, journal
 from dnn.core.config import Configurable
+from dnn.core.weak import WeakSet
 from dnn.xumo import Array
 
 _MASK_32 = 2**32 - 1
@@ -24,7 +24,7 @@ _MASK_64 = 2**64 - 1
 _seed_source = random.Random()
 _seed_is_set = False
 _SENDER = "_pickled_by"
-_unseeded: "weakref.WeakSet[Seeded]" = weakref.WeakSet()
+_unseeded: "WeakSet[Seeded]" = WeakSet()
 
 
 class Seeded(Configurable):

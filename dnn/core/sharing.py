@@ -4,6 +4,7 @@ Each layer, weight and optimizer has a token, which pickle writes once however o
 Whatever is unpickled first with a token leaves its object there, for the others to take.
 """
 
+import functools
 import weakref
 from typing import Any, SupportsIndex
 
@@ -14,8 +15,7 @@ class Token:
     """Stands for a living object. It is unpickled as a `Shelf`."""
 
     def __init__(self, thing: Any) -> None:
-        key, forget = id(thing), _tokens.pop
-        self._watch = weakref.ref(thing, lambda _: forget(key, None))
+        self._watch = weakref.ref(thing, functools.partial(_tokens.pop, id(thing)))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Shelf, ()

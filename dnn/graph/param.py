@@ -4,7 +4,6 @@ import operator
 from collections.abc import Callable
 from functools import cached_property
 from typing import Any, Self
-from weakref import WeakSet
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,6 +13,7 @@ from dnn.core import absent, catalogue, checks, ignored, journal, revision, shar
 from dnn.core.dtypes import FLOATX, as_dtype
 from dnn.core.errors import DNNShapeError, DNNValueError
 from dnn.core.names import Name
+from dnn.core.weak import WeakSet
 from dnn.graph.context import context, no_grad, overriding
 from dnn.graph.flushing import UPDATING
 from dnn.graph.retention import Ledger

@@ -1,6 +1,7 @@
 """No writer harms an old file, no argument of saving is ignored, and Ctrl-C always arrives."""
 
 import errno
+import gc
 import os
 import signal
 import sys
@@ -117,3 +118,10 @@ def test_ctrl_c_arrives_at_any_moment_and_the_file_stays_whole(name, tmp_path):
             assert_same(load_model(path).get_weights(), model.get_weights())
     finally:
         signal.signal(signal.SIGINT, handler)
+
+
+def test_freeing_a_loaded_model_runs_no_python_in_which_ctrl_c_would_be_dropped(tmp_path):
+    sequential().save(tmp_path / "m.h5")
+    models = [load_model(tmp_path / "m.h5")]
+    gc.collect()
+    assert interrupted_at(0, models.clear) == 0
