@@ -143,10 +143,14 @@ class Family(Cache):
         labels: For a model, what its `_labels` has found.
     """
 
-    __slots__ = ("_editable", "_edition", "_has_paths", "_weights", "below", "labels")
+    __slots__ = ("_editable", "_edition", "_has_paths", "_weights", "below", "labels", "root_id")
 
     def __init__(self, root: Any) -> None:
-        self._edition = _edition
+        self.root_id = id(root)
+        self.renew(root)
+
+    def renew(self, root: Any) -> None:
+        edition = _edition
         found: dict[Any, Holdings] = {}
         pending = [root]
         while pending:
@@ -158,8 +162,9 @@ class Family(Cache):
         self.below = list(found)[1:]
         self.labels: dict[Any, str] | None = None
         self._weights = list({w: None for held in found.values() for w in held.weights})
-        self._editable = [each for held in found.values() for each in held.editable]
         self._has_paths = False
+        self._editable = [each for held in found.values() for each in held.editable]
+        self._edition = edition  # Last, so that no other thread trusts what is stale.
 
     def is_current(self) -> bool:
         return self._edition == _edition and _unedited(self._editable)

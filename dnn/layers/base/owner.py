@@ -240,8 +240,10 @@ class WeightOwner(LayerNode):
 
     def _survey(self) -> holdings.Family:
         family = self._surveyed
-        if family is None or not family.is_current():
+        if family is None or family.root_id != id(self):  # A shallow copy needs its own.
             family = vars(self)["_surveyed"] = holdings.Family(self)
+        elif not family.is_current():
+            family.renew(self)
         return family
 
     def _parts_changed(self) -> None:
