@@ -94,11 +94,13 @@ def gradients(
     """
     context.backward_passes += 1
     arguments = seeds, wanted, retained, create_graph, free
-    if context.shard is not None:
-        return _of_all_ranks(_BACKWARD_PASS.run(*arguments), retained or wanted, create_graph)
     if seeds and follows_from_record(seeds[0][0]):
-        return skip(_BACKWARD_PASS, _BackwardPass.run, *arguments)
-    return _BACKWARD_PASS.run(*arguments)
+        found = skip(_BACKWARD_PASS, _BackwardPass.run, *arguments)
+    else:
+        found = _BACKWARD_PASS.run(*arguments)
+    if context.shard is None:
+        return found
+    return _of_all_ranks(found, retained or wanted, create_graph)
 
 
 def _of_all_ranks(

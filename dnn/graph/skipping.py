@@ -87,7 +87,7 @@ def _skip(owner: Any, function: Callable[..., _T], args: tuple[Any, ...]) -> _T:
     tape: Tape | None = state["tape"]()
     if (
         (tape is not None and tape.trace is not None)
-        or watchers(state) != UNWATCHED
+        or (watchers(state) != UNWATCHED and not _only_divided(state))
         or not can_skip(owner)
         or xumo.current_module() is not np
     ):
@@ -104,6 +104,8 @@ def _skip(owner: Any, function: Callable[..., _T], args: tuple[Any, ...]) -> _T:
     except UnskippableError:
         return function(owner, *args)
     key = tape.step, function, *_modes(state), signature
+    if (shard := state["shard"]) is not None:
+        key += shard.share, state["first_row"]
     for jump in owner._memo.jumps.get(key, ()):
         if jump.applies(tape):
             if jump.outline.end is None:
@@ -114,6 +116,12 @@ def _skip(owner: Any, function: Callable[..., _T], args: tuple[Any, ...]) -> _T:
         result = _traced(key, Trace(tape, given, owner), owner, function, args)
     tape.wrap_up()
     return result
+
+
+def _only_divided(state: dict[str, Any]) -> bool:
+    """A rank's own rows may be skipped over too. A transfer reads values, and so never is."""
+    shard, *others = watchers(state)
+    return shard is not None and shard.divided and not any(others)
 
 
 def _traced(key: Hashable, trace: Trace, owner: Any, function: Any, args: Any) -> Any:

@@ -80,6 +80,20 @@ def models_of_their_own(ranks, folder):
 
 
 @case
+def python_of_a_step(ranks, folder):
+    """Count how often a built-in layer's `call` runs, without replacing it."""
+    model, calls = classifier(layers.Dropout(0.2)), []
+    fitted(model, *table(64))
+    code = layers.Dense.call.__code__
+    sys.setprofile(lambda frame, event, _: frame.f_code is code and calls.append(event))
+    try:
+        fitted(model, *table(64))
+    finally:
+        sys.setprofile(None)
+    return calls.count("call")
+
+
+@case
 def own_loops(ranks, folder):
     rank, (x, y) = dnn.distributed.rank(), table(24)
     share, model = (x[rank::ranks], y[rank::ranks]), classifier()

@@ -58,6 +58,10 @@ def test_each_rank_runs_only_its_part(job):
         assert (sizes, scored) == ([own, own, own, 1] * 3, [8, 8, 8, 1])
 
 
+def test_ranks_skip_the_python_of_built_in_layers(job):
+    assert max(job["python_of_a_step"]) < 16  # 16 steps would make 32 calls.
+
+
 def test_normalization_uses_the_statistics_of_the_global_batch(job):
     x = parity.table(7)[0]
     assert_alike([weights[2:] for weights in job["normalization"]], [x.mean(0), x.var(0)])
