@@ -322,7 +322,13 @@ class _Index:
     def updated(self, tape: Tape) -> "_Index":
         if (start := len(self.steps)) < tape.step.end:
             steps = tape.step.record(start)
-            self.freed.update(step.inputs[0] for step in steps if step.op is FREE)
+            for step in steps:
+                if step.op is FREE:
+                    self.freed.add(step.inputs[0])
+                elif step.op is INPUT and tape.is_open and not step.options["weight"]:
+                    # A jump does not list its constants and keys. A backward pass that entered one
+                    # again would be traced with this step's value for good.
+                    tape.slots.setdefault(id(tape.sources[step.input_count - 1]), step.slot)
             self.steps[start:] = by_slot(steps)
         for position in range(self._tensors_seen, len(tape.tensors)):
             if (tensor := (weak := tape.tensors[position])()) is not None:
