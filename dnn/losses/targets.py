@@ -77,7 +77,7 @@ def _counted(owner: str, labels: Tensor, y_pred: Tensor, weights: Tensor | None)
     counted = None
     for name, part in (("mask", y_pred._keras_mask), ("`sample_weight`", weights)):
         if part is not None:
-            part = ops.any(part.detach() != 0, tuple(range(labels.ndim, part.ndim)))
+            part = ops.any(ops.not_equal(part.detach(), 0), tuple(range(labels.ndim, part.ndim)))
             part = along_samples(owner, name, part, labels.shape)
             counted = part if counted is None else counted & part
     return counted

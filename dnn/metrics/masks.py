@@ -23,7 +23,7 @@ def given_the_mask(update_state: Callable[..., Any]) -> Callable[..., Any]:
 
     @functools.wraps(update_state)
     def update(self: Any, *args: Any, **kwargs: Any) -> Any:
-        y_pred = args[scored] if len(args) > scored else kwargs.get("y_pred")
+        y_pred: Any = args[scored] if len(args) > scored else kwargs.get("y_pred")
         if not masks.has_mask(y_pred):
             return update_state(self, *args, **kwargs)
         if place is not None:

@@ -14,7 +14,7 @@ from dnn.graph.context import context
 from dnn.graph.masking import ignoring_masks
 from dnn.graph.tensor import gather_numbers, wrap
 from dnn.losses import masks
-from dnn.losses.alignment import align, along_samples, joint_mask, prepare
+from dnn.losses.alignment import align, along_samples, joint_mask, one_weight, prepare
 from dnn.losses.options import built_in, checked_options
 from dnn.losses.skipping import skip_metric
 from dnn.metrics.metric import BuiltInMetric, as_weights, registry
@@ -191,6 +191,9 @@ class MeanMetricWrapper(Mean):
                 masks.score_by_user(self.label, fn, y_true, y_pred, sample_weight),
                 None,
             )
+        weighted = sample_weight is not None and not sample_weight._stands_for_mask
+        if weighted and not (values.ndim or built_in(self._fn)):
+            one_weight(self.label, to_tensor(sample_weight))
         self._add(values, sample_weight, None if hasattr(self._fn, "applies_mask") else y_pred)
 
 

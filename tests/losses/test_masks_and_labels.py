@@ -123,6 +123,8 @@ def test_one_number_for_a_batch_cannot_be_weighed_by_sample():
     assert_close(Whole()(y, 3 * y, np.array([2.0, 2.0])), 8)
     with pytest.raises(dnn.DNNError, match="one value per sample"):
         Whole()(y, 3 * y, np.array([1.0, 2.0]))
+    with pytest.raises(dnn.DNNError, match="one value per sample"):
+        metrics.MeanMetricWrapper(FUNCTIONS["scalar"])(y, 3 * y, np.array([1.0, 2.0]))
 
 
 @pytest.mark.parametrize("labels", [[0, 3], [0.0, 1.5], [np.nan], [[0, 3]], [[[1, 255]]]])

@@ -12,8 +12,8 @@ from dnn.graph.operand import Operand
 from dnn.layers.base.axes import zero_padding
 from dnn.layers.base.input_spec import known_size
 from dnn.layers.base.layer import Layer, is_training
-from dnn.layers.base.masks import spread
 from dnn.layers.core.dropout import Dropout
+from dnn.ops.masks import spread
 from dnn.ops.nn.attention import all_of, attend, band, masked_softmax, reach_of
 from dnn.ops.primitive import has_kernels
 

@@ -10,8 +10,8 @@ from dnn.graph import Tensor
 from dnn.graph.context import context
 from dnn.graph.masking import is_lost, lost_mask_error
 from dnn.layers.base.layer import Layer
-from dnn.layers.base.masks import spread
 from dnn.ops.axes import many_axes
+from dnn.ops.masks import spread
 
 
 def axes_argument(layer: Layer, name: str, value: Any) -> int | list[int]:

@@ -9,10 +9,10 @@ from dnn.graph import Shape, Tensor
 from dnn.graph.masking import lost_mask_error
 from dnn.layers.base.input_spec import InputSpec
 from dnn.layers.base.layer import Layer
-from dnn.layers.base.masks import spread, with_masks
+from dnn.layers.base.masks import with_masks
 from dnn.layers.convolution import masks
 from dnn.ops.conversion import to_float
-from dnn.ops.masks import fill
+from dnn.ops.masks import fill, spread
 from dnn.ops.nn.pooling import GLOBAL_AVERAGE_POOL, GLOBAL_MAX_POOL
 from dnn.ops.nn.windows import (
     Size,

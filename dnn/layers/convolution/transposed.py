@@ -10,7 +10,7 @@ from dnn.ops.nn.windows import Size, Sizes, check_margins, transposed
 
 
 class _ConvTranspose(SlidingLayer):
-    _under_mask = None
+    _under_mask: Any = None
 
     def __init__(
         self,

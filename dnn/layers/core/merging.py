@@ -16,8 +16,8 @@ from dnn.graph.operand import Operand
 from dnn.layers.base.axes import axes_argument, sample_axes, unpadded_along, zero_padding
 from dnn.layers.base.input_spec import InputSpec
 from dnn.layers.base.layer import Layer
-from dnn.layers.base.masks import spread
 from dnn.ops.axes import one_axis
+from dnn.ops.masks import spread
 
 
 @hooks.refused("_merge_function", "Name it `call`.")

@@ -12,10 +12,10 @@ from dnn.core.errors import DNNShapeError, NonFiniteError
 from dnn.graph import Param, Shape, Tensor, checks
 from dnn.layers.base.input_spec import InputSpec, known_size
 from dnn.layers.base.layer import is_training
-from dnn.layers.base.masks import spread
 from dnn.layers.base.same_shape import ShapeKeeper
 from dnn.ops.axes import one_axis
 from dnn.ops.conversion import widened
+from dnn.ops.masks import spread
 from dnn.ops.nn.batch_norm import standardize
 from dnn.ops.ranks import rows_are_divided, sum_over_ranks
 

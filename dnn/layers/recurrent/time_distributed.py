@@ -10,11 +10,11 @@ from dnn.graph.context import context, overriding
 from dnn.layers.base import building
 from dnn.layers.base.input_spec import InputSpec, check_shape
 from dnn.layers.base.layer import Layer, is_training
-from dnn.layers.base.masks import Rules, spread, still_lost
+from dnn.layers.base.masks import Rules, still_lost
 from dnn.layers.base.wrapper import Wrapper
 from dnn.layers.normalization.batch import BatchNormalization
 from dnn.layers.recurrent.scan import step_mask
-from dnn.ops.masks import exact
+from dnn.ops.masks import exact, spread
 
 
 class TimeDistributed(Wrapper):

@@ -82,7 +82,7 @@ def _is_dropped_by(layer: Any, attended: bool) -> bool:
 def _follows_an_op(model: Any, layer: Any) -> bool:
     """Tell whether a graph has an op on the way from a source of masks to this layer."""
     for graph in (part._graph for part in model._family() if layout.has_graph(part)):
-        masked, through_op = set(), set()
+        masked, through_op = set[Any](), set[Any]()
         for link in graph.links if graph else ():
             node, earlier = link.layer_node, link.prevs
             if through_op.intersection(earlier) and node is layer:
