@@ -3,7 +3,6 @@
 from typing import Any
 
 from dnn import ops
-from dnn.core.errors import warn
 from dnn.graph import Tensor, TensorLike, checks
 from dnn.losses.alignment import align_exactly, along_samples, scores_each_element, takes_labels
 from dnn.losses.options import built_in, checked_option
@@ -143,12 +142,8 @@ class BinaryAccuracy(MeanMetricWrapper):
     ) -> None:
         super().__init__(binary_accuracy, name, dtype, threshold=threshold)
 
-    def _follow(self, loss: Any) -> None:
-        if getattr(loss, "from_logits", False) and self._fn_kwargs["threshold"] == 0.5:
-            warn(
-                f"{self.label} cuts probabilities at 0.5, but the loss says that the predictions "
-                "are logits. Give it threshold=0."
-            )
+    def _wants_probabilities(self) -> bool:
+        return bool(self._fn_kwargs["threshold"] == 0.5)
 
 
 @registry.register()

@@ -89,6 +89,9 @@ class Confusion(BuiltInMetric):
             doubt_probabilities(self.label, batch.predictions, self._remedy)
         self._count(self._selected(batch), 1)
 
+    def _wants_probabilities(self) -> bool:
+        return self.thresholds == [0.5]
+
     def _selected(self, batch: Batch) -> Batch:
         scores, chosen = batch.predictions, self.class_id
         classes = scores.shape[-1] if scores.ndim else 1

@@ -34,6 +34,9 @@ class _OperatingPoint(Confusion):
         super().__init__(_evenly_spaced(count) if count > 1 else [0.5], name, dtype)
         self._build()
 
+    def _wants_probabilities(self) -> bool:
+        return True
+
     def _best(self, wanted: Any, required: Any) -> Any:
         # The slack keeps a rate of just `value` from failing by the rounding of weighted sums.
         return ops.max(wanted * (required >= self.value - 1e-9))
@@ -170,6 +173,9 @@ class AUC(Confusion):
             self._build()
         elif self.num_labels:
             self._build(self.num_labels)
+
+    def _wants_probabilities(self) -> bool:
+        return not self._from_logits
 
     def _update_sums(self, y_true: Tensor, y_pred: Tensor, sample_weight: Tensor | None) -> None:
         batch = weighed(self.label, y_true, y_pred, sample_weight, labels=True).columns()

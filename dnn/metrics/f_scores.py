@@ -56,6 +56,9 @@ class FBetaScore(BuiltInMetric):
         for cell, terms in zip(self._cells, counts, strict=True):
             cell.assign_add(ops.sum(batch.weigh(terms), 0))
 
+    def _wants_probabilities(self) -> bool:
+        return self.threshold in (None, 0.5)
+
     def _positives(self, scores: Tensor) -> Any:
         if self.threshold is None and scores.shape[1] > 1:
             # Scores of nothing but zeros choose no class, rather than all.

@@ -131,6 +131,9 @@ class BinaryIoU(IoU):
         super().__init__(2, target_class_ids, name, dtype)
         self.threshold = arguments.number(self, "threshold", threshold)
 
+    def _wants_probabilities(self) -> bool:
+        return self.threshold == 0.5
+
     def _update_sums(self, y_true: Tensor, y_pred: Tensor, sample_weight: Tensor | None) -> None:
         batch = weighed(self.label, y_true, y_pred, sample_weight)
         if 0 < self.threshold < 1:

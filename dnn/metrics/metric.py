@@ -1,5 +1,6 @@
 """`Metric`: the state and the protocol that all metrics share."""
 
+import functools
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from inspect import isfunction
@@ -17,6 +18,7 @@ from dnn.graph import Param, Tensor, TensorLike, replacement
 from dnn.graph.masking import ignoring_masks
 from dnn.losses import masks
 from dnn.losses.loss import registry as loss_registry
+from dnn.losses.options import built_in
 from dnn.losses.skipping import skip_metric
 from dnn.metrics.masks import given_the_mask
 from dnn.ops.conversion import to_tensor
@@ -174,6 +176,9 @@ class Metric(ignored.Checked, Configurable):
 class BuiltInMetric(Metric):
     """A metric that updates and reads its sums in ops alone, so that both can be skipped."""
 
+    # The activation that the model lacks, if the loss that it is compiled with takes logits.
+    _to_probabilities: Any = None
+
     def update_state(
         self, y_true: TensorLike, y_pred: TensorLike, sample_weight: TensorLike = None
     ) -> None:
@@ -185,7 +190,19 @@ class BuiltInMetric(Metric):
         """Return the value over all batches since `reset_state`."""
         return skip_metric(self, type(self)._read_sums)
 
+    def _follow(self, loss: Any) -> None:
+        fn, self._to_probabilities = getattr(loss, "fn", None), None
+        if built_in(fn) and getattr(loss, "from_logits", False) and self._wants_probabilities():
+            softmax = functools.partial(ops.softmax, axis=getattr(loss, "axis", -1))
+            self._to_probabilities = ops.sigmoid if "binary" in fn.__name__ else softmax  # type: ignore[union-attr]
+
+    def _wants_probabilities(self) -> bool:
+        """Tell whether its thresholds are the default ones, which are not meant for logits."""
+        return False
+
     def _count_batch(self, y_true: Any, y_pred: Any, sample_weight: Tensor | None) -> None:
+        if self._to_probabilities and isinstance(y_pred, Tensor) and y_pred._logits is None:
+            y_pred = masks.under(y_pred.mask, self._to_probabilities(y_pred))
         if not masks.has_mask(y_pred):
             return self._update_sums(y_true, y_pred, sample_weight)
         y_pred = masks.with_usable_mask(self.label, y_pred, sample_weight, self._skips_padding())

@@ -300,8 +300,16 @@ def test_compile_questions_a_metric_that_does_not_suit_it():
     model.compile("sgd", "mse", metrics=[metrics.Mean()])
     with pytest.raises(ValueError, match="takes values"):
         model.test_on_batch(normal(40, 4), ONE_HOT)
-    with pytest.warns(DNNWarning, match="threshold=0"):
-        metrics.BinaryAccuracy()._follow(dnn.losses.SigmoidCrossEntropy())
+
+
+@pytest.mark.parametrize("name", ["BinaryAccuracy", "Precision", "AUC", "F1Score", "BinaryIoU"])
+def test_a_default_threshold_is_one_of_probabilities_also_for_a_loss_from_logits(name):
+    logits, y = np.array([[-2.0], [0.2], [0.3], [3.0], [2.0]]), np.array([[0], [1], [0], [1], [0]])
+    model = dnn.Sequential([dnn.layers.Identity()])
+    model.compile("sgd", dnn.losses.SigmoidCrossEntropy(), metrics=[getattr(metrics, name)()])
+    expected = getattr(metrics, name)()(y, 1 / (1 + np.exp(-logits)))
+    for _ in range(3):
+        assert_close(model.evaluate(logits, y, verbose=0)[1], expected)
 
 
 @pytest.mark.parametrize(
