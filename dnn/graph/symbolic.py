@@ -142,7 +142,7 @@ def link_call(
     args, kwargs = tree.map_structure(
         lambda leaf: copy_of(leaf) if xumo.is_array(leaf) else leaf, (tuple(args), kwargs)
     )
-    if any(type(x) is Tensor and x._is_drawn for x in tree.flatten((args, kwargs))):
+    if _come_from_a_draw([x for x in tree.flatten((args, kwargs)) if type(x) is Tensor]):
         raise DNNValueError(
             "A random draw is being wired into a model, which would keep these same numbers for "
             "every call. For new ones at each call, draw in a layer, as in `layers.Lambda(lambda "
@@ -150,6 +150,19 @@ def link_call(
             "`seed`, or pass its `.numpy()`."
         )
     return SymbolicLink(function, Invocation(args, kwargs, specs))
+
+
+def _come_from_a_draw(tensors: list[Tensor]) -> bool:
+    """What was computed from a draw and a weight has no mark of its own, but it has a history."""
+    seen = set()
+    while tensors:
+        x = tensors.pop()
+        if x._is_drawn:
+            return True
+        if (link := x.link) is not None and link not in seen:
+            seen.add(link)
+            tensors += link.inputs
+    return False
 
 
 def walk(

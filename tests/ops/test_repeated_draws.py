@@ -112,6 +112,8 @@ def test_a_model_that_is_sent_to_a_pool_draws_anew_for_each_task(no_seed):
         lambda x: x * ops.cast(random.randint((4,), 0, 9) > 4, "float32"),
         lambda x: x + ops.stop_gradient(random.normal((4,), seed=random.SeedGenerator(1))),
         lambda x: ops.take(x, random.shuffle(ops.arange(4)), axis=1),
+        lambda x: x + dnn.Param(np.ones(4)) * random.normal((4,)),
+        lambda x: x + layers.Dense(4)(random.normal((1, 3))),
         lambda x: layers.Add()([x, random.normal((1, 4))]),
     ],
 )
