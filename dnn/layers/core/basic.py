@@ -56,8 +56,6 @@ class Masking(Layer):
 class DropMask(Layer):
     """Return the inputs without their masks, so that what follows treats padding as data."""
 
-    _takes_strings = True
-
     def compute_mask(self, inputs: Any, mask: Any = None) -> None:
         return None
 
