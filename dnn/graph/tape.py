@@ -6,6 +6,7 @@ whose results have all been dropped is never done.
 
 import bisect
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 from weakref import WeakValueDictionary, ref
 
@@ -75,10 +76,8 @@ class Tape:
         self.first_call = context.outermost_calls
         # Pairs of a slot and a serial, which order its Links among those of other tapes.
         self.marks = [(0, next_serial())]
-        context.tape = flushing.unfinished[id(self)] = ref(self)
-
-    def __del__(self, forget: Any = flushing.unfinished.pop) -> None:
-        forget(id(self), None)
+        forget = partial(flushing.unfinished.pop, id(self))  # Ctrl-C is dropped in a `__del__`.
+        context.tape = flushing.unfinished[id(self)] = ref(self, forget)
 
     def apply(self, op: Op, inputs: Sequence[Tensor], options: dict[str, Any]) -> Any:
         """Record an op and return its results, or return None if it has to run at once."""

@@ -215,6 +215,9 @@ def test_the_rate_finder_takes_an_endless_generator():
         stateful().find_learning_rate(itertools.islice(batches, 3))
 
 
+GLOBALS = {}
+
+
 @cpu_only
 def test_the_rate_finder_never_reaches_the_original_through_a_closure():
     class Closing(dnn.Model):
@@ -229,6 +232,9 @@ def test_the_rate_finder_never_reaches_the_original_through_a_closure():
     model = Closing()
     model.compile("sgd", "mse")
     model(X)
+    assert model.find_learning_rate(X, X).rates  # The copy's closure uses the copy.
+    GLOBALS["norm"] = model.norm
+    model.normalize = lambda x: GLOBALS["norm"](x)
     with pytest.raises(ValueError, match="calls the original's BatchNormalization"):
         model.find_learning_rate(X, X)
     assert not model.norm.moving_mean.numpy().any()
