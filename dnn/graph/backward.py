@@ -25,6 +25,7 @@ def backpropagate(
     free: bool = False,
     floor: int = -1,
     retained: Sequence[Tensor] | None = None,
+    within: object = None,
 ) -> dict[Hashable, Tensor]:
     """Return gradients by `edge`, for the `wanted` tensors or else for all leaves.
 
@@ -34,11 +35,12 @@ def backpropagate(
         free: Free each Link once it has been passed.
         floor: Treat the outputs of Links with a serial up to this as leaves.
         retained: The tensors whose gradients to return, if they are more than those wanted.
+        within: A tape whose inputs to treat as leaves.
     """
     seeds = list(seeds)
     targets = None if wanted is None else set(map(edge, wanted))
     kept = (targets or set()) if retained is None else set(map(edge, retained))
-    links = _reachable([y for y, _ in seeds], max(floor, _floor(wanted)))
+    links = _reachable([y for y, _ in seeds], max(floor, _floor(wanted)), within)
     steps = _plan(links, targets, lambda x: edge(x) in kept)
     del links  # So that each can be freed once it is passed.
     tapes = {link._tape for link, _ in steps if free and isinstance(link, RecordedLink)}
@@ -51,7 +53,7 @@ def backpropagate(
     context.recording, context.differentiating = create_graph, True
     try:
         for y, dy in seeds:
-            _add(grads, edge(y), dy)
+            add_gradient(grads, edge(y), dy)
         while steps:
             link, needs = steps.pop()
             _pass_through(link, needs, grads, kept, pieces)
@@ -78,15 +80,17 @@ def _floor(wanted: Sequence[Tensor] | None) -> int:
     return min(x.link._serial if x.link else -1 for x in wanted)
 
 
-def _reachable(outputs: Iterable[Tensor], floor: int) -> list[Link]:
+def _reachable(outputs: Iterable[Tensor], floor: int, within: object = None) -> list[Link]:
     """Return the Links behind `outputs`, earliest first."""
     found: set[Link] = set()
     stack = list(outputs)
     tape = context.tape()
     while stack:
         x = stack.pop()
+        if within is not None and x._tape is not within:
+            continue
         link = x.link
-        if link is not None and (tape is None or x._tape is not tape):
+        if link is not None and within is None and (tape is None or x._tape is not tape):
             journal.disturb()  # The steps on the tape do not show what lies behind this one.
         if link is not None and link not in found and link._serial > floor:
             link._check_not_freed()
@@ -137,7 +141,7 @@ def _pass_through(
     dxs = pull_back(link, dys, needs)
     for x, dx, needed in zip(link.inputs, dxs, needs, strict=True):
         if needed and dx is not None:
-            _add(grads, edge(x), dx)
+            add_gradient(grads, edge(x), dx)
 
 
 def pull_back(
@@ -167,7 +171,7 @@ def _pull_back(
     return dxs
 
 
-def _add(grads: dict[Hashable, Tensor], key: Hashable, gradient: Tensor) -> None:
+def add_gradient(grads: dict[Hashable, Tensor], key: Hashable, gradient: Tensor) -> None:
     earlier = grads.get(key)
     try:
         grads[key] = gradient if earlier is None else earlier + gradient

@@ -10,8 +10,9 @@ from dnn.core.revision import Tracked
 from dnn.graph.backward import backpropagate, between
 from dnn.graph.context import context, overriding
 from dnn.graph.link import edge
+from dnn.graph.piecewise import backpropagate_piecewise
 from dnn.graph.skipping import skip
-from dnn.graph.tape import flush
+from dnn.graph.tape import flush, runs_op_by_op
 from dnn.graph.tensor import Tensor, TensorLike, borrow, owned, wrap
 from dnn.graph.transfer import move
 
@@ -70,15 +71,29 @@ class _BackwardPass(Tracked):
         self, seeds: _Seeds, wanted: Any, retained: Any, create_graph: bool, free: bool
     ) -> list[Any]:
         given = [(y, seed_for(y, None) if dy is None else dy) for y, dy in seeds]
-        grads = backpropagate(
-            given, wanted, create_graph=create_graph, free=free, retained=retained
-        )
+        grads = None
+        if not create_graph and retained is None and _crosses_a_flush(given):
+            grads = backpropagate_piecewise(given, wanted, free)
+        if grads is None:
+            grads = backpropagate(
+                given, wanted, create_graph=create_graph, free=free, retained=retained
+            )
+        elif wanted is not None:
+            return list(map(grads.get, wanted))
         if wanted is None:
             return [(leaf, total) for leaf, total in grads.items() if isinstance(leaf, Tensor)]
         return [grads.get(edge(x)) for x in retained or wanted]
 
 
 _BACKWARD_PASS = _BackwardPass()
+
+
+def _crosses_a_flush(seeds: _Seeds) -> bool:
+    """Tell whether the graph may have tapes in it other than the open one."""
+    if xumo.gpu_in_use() or runs_op_by_op():
+        return False
+    tape = context.tape()
+    return tape is None or tape.step.has_history or any(y._tape is not tape for y, _ in seeds)
 
 
 def gradients(

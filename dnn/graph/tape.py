@@ -5,8 +5,8 @@ whose results have all been dropped is never done.
 """
 
 import bisect
-from collections.abc import Callable, Sequence
 from functools import partial
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 from weakref import WeakValueDictionary, ref
 
@@ -29,6 +29,7 @@ UNRECORDABLE = -1
 _FEW_CALLS, _FEW_SLOTS = 16, 2048
 _new = object.__new__
 _INPUT_OPTIONS = {False: {"weight": False}, True: {"weight": True}}
+_WITH_HISTORY = {"weight": False, "history": True}
 
 
 class Tape:
@@ -153,13 +154,15 @@ class Tape:
         if type(array) is not np.ndarray and not isinstance(array, np.generic):
             return UNRECORDABLE
         key: tuple[Any, ...] = array.shape, array.dtype, x._requires_grad, x._is_weight
+        options = _INPUT_OPTIONS[x._is_weight]
         if x._requires_grad and (x._tape is not None or x._link is not None):
-            key += ("has a history",)  # A backward pass goes on beyond it, but stops at a leaf.
+            key += ("history",)  # A backward pass goes on beyond it, but stops at a leaf.
+            options = _WITH_HISTORY
         step = self.step.children.get(key)
         if step is None:
             if array.dtype.kind not in "biuf" or not array.dtype.isnative:
                 return UNRECORDABLE
-            options, kind = _INPUT_OPTIONS[x._is_weight], ArrayType(array.shape, array.dtype)
+            kind = ArrayType(array.shape, array.dtype)
             step = self.step.extend(key, INPUT, (), options, kind, x._requires_grad)
         if self.trace is not None:
             self.trace.entered(x, len(self.sources))
@@ -264,16 +267,20 @@ class Tape:
         return link
 
     def tensor_at(self, slot: int) -> Tensor:
-        """Return the very Tensor in a slot if it is alive, and otherwise a new one."""
-        index = self.index
-        step = index.steps[slot]
-        if step.op is INPUT:
-            return self.sources[step.input_count - 1]
-        tensor: Tensor | None = index.tensors.get(slot, no_tape)()
-        if tensor is None:
-            tensor = self.result(step.results[slot - step.slot])
-            tensor._array = self.values.get(slot)
-        return tensor
+        return self.tensors_at((slot,))[0]
+
+    def tensors_at(self, slots: Iterable[int]) -> list[Tensor]:
+        """Return the very Tensor in each slot if it is alive, and otherwise a new one."""
+        index, tensors = self.index, []
+        for slot in slots:
+            step = index.steps[slot]
+            if step.op is INPUT:
+                tensor = self.sources[step.input_count - 1]
+            elif (tensor := index.tensors.get(slot, no_tape)()) is None:  # type: ignore[assignment]
+                tensor = self.result(step.results[slot - step.slot])
+                tensor._array = self.values.get(slot)
+            tensors.append(tensor)
+        return tensors
 
     def free(self, step: Step) -> None:
         """Note that a backward pass has freed the Link of `step`."""
@@ -282,6 +289,16 @@ class Tape:
         (self._index or self.index).freed.add(step.slot)
         for slot in range(step.slot, step.end):
             self.values.pop(slot, None)
+
+    def free_all(self, slots: Iterable[int]) -> None:
+        """Free the Links of the steps in these slots, on a tape that has run."""
+        index = self.index
+        for slot in slots:
+            self.free(index.steps[slot])
+        for link in list(index.links.values()) if index.links else ():
+            if link._step.slot in index.freed:
+                link._forget()
+        self.release_if_freed()
 
     def release_if_freed(self) -> None:
         """Let go of the inputs if the tape has run, and no Link leads back to them any more."""
@@ -313,7 +330,7 @@ class _Index:
     def __init__(self) -> None:
         self.steps: list[Step] = []
         self.tensors: dict[int, Callable[[], Any]] = {}
-        self.links: WeakValueDictionary[int, Link] = WeakValueDictionary()
+        self.links: WeakValueDictionary[int, RecordedLink] = WeakValueDictionary()
         self.freed: set[int] = set()
         self.leaves: list[Tensor] = []
         self._tensors_seen = 0

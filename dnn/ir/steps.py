@@ -32,6 +32,7 @@ class Step:
         input_count: How many inputs the record has, this step included.
         effects: Likewise for writes and checks.
         full: Whether the record has reached the bound on pending work.
+        has_history: Whether a backward pass can go on beyond one of the record's inputs.
         origin: Where in a user's program it was recorded, if anybody has asked.
         children: The steps that have followed it.
         plans: What has been worked out for the record that ends here.
@@ -42,6 +43,7 @@ class Step:
         "effects",
         "end",
         "full",
+        "has_history",
         "input_bytes",
         "input_count",
         "inputs",
@@ -65,7 +67,7 @@ class Step:
         self.options: dict[str, Any] = {}
         self.types: tuple[ArrayType, ...] = ()
         self.slot = self.end = self.input_count = self.input_bytes = self.effects = 0
-        self.several = self.tracked = self.full = False
+        self.several = self.tracked = self.full = self.has_history = False
         self.origin: Any = None
         self.results: tuple[tuple[Any, ...], ...] = ()
         self.children: dict[Hashable, Step] = {}
@@ -87,7 +89,9 @@ class Step:
         step.types = tuple(types) if step.several else (types,)
         step.slot, step.end = self.end, self.end + (len(step.types) or 1)
         step.input_count, step.input_bytes = self.input_count, self.input_bytes
+        step.has_history = self.has_history
         if op is INPUT:
+            step.has_history |= "history" in options
             step.input_count += 1
             step.input_bytes += 0 if options["weight"] else types.nbytes
         step.effects = self.effects + (op in EFFECTS)
