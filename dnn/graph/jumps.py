@@ -148,6 +148,8 @@ class Outline(NamedTuple):
 
 
 class Jump:
+    __slots__ = ("_decisions", "_feeds", "_held", "outline")
+
     def __init__(self, trace: Trace, result: Any) -> None:
         self._decisions, self._feeds = trace.decisions, list(trace.feeds.items())
         self._held = list(trace.known)  # So that no other tensor can take their `id`.

@@ -18,7 +18,7 @@ from dnn.graph.context import context
 from dnn.graph.jumps import Jump, Trace, UnskippableError, aside, signatures
 from dnn.graph.tape import Tape
 from dnn.graph.tensor import Tensor, traces, wrap
-from dnn.ir.steps import cache
+from dnn.ir.steps import Step, cache
 from dnn.runtime.kernels import dispatch
 
 _T = TypeVar("_T")
@@ -31,6 +31,8 @@ UNWATCHED = None, False, False, None, None
 
 class Memo:
     """What is known of one object's calls, for as long as the revision stays the same."""
+
+    __slots__ = ("__weakref__", "bindings", "built_in", "jumps", "owner", "revision")
 
     def __init__(self, owner: Any) -> None:
         self.owner = ref(owner)
@@ -74,11 +76,9 @@ def skip(owner: Any, function: Callable[..., _T], *args: Any) -> _T:
     or writes to the journal. Any other effect that it has on Python objects is not repeated.
     """
     if (recorder := dispatch.recorder) is not None:
-        tape = context.tape() or Tape()
         result: _T = recorder.jump_if_known(owner, function, args)
         if result is not NotImplemented:
             return result
-        del tape
     return _skip(owner, function, args)
 
 
@@ -169,3 +169,7 @@ def follow(setting: Any) -> None:
             return len(now) == len(before) and all(map(is_, now, before))
 
         decide(is_unedited)
+
+
+if dispatch.missing_reason() is None:
+    dispatch.cpu.recorder_setup((Tensor, Tape, Step, Memo, Jump), context, clock, revision)

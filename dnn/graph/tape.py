@@ -17,7 +17,7 @@ from dnn.core.journal import clock
 from dnn.graph import flushing
 from dnn.graph.context import context, no_tape
 from dnn.graph.link import Link, RecordedLink, next_serial
-from dnn.graph.tensor import Tensor, traces
+from dnn.graph.tensor import Tensor, traces, wrap
 from dnn.ir.op import FREE, INPUT, WRITE, Op
 from dnn.ir.steps import Step, by_slot, cache
 from dnn.ir.types import ArrayType
@@ -27,7 +27,6 @@ UNRECORDABLE = -1
 """In place of the slot of a tensor that is on a GPU, or holds strings."""
 
 _FEW_CALLS, _FEW_SLOTS = 16, 2048
-_new = object.__new__
 _INPUT_OPTIONS = {False: {"weight": False}, True: {"weight": True}}
 _WITH_HISTORY = {"weight": False, "history": True}
 
@@ -51,6 +50,23 @@ class Tape:
         dropped: The slots of the saved values that its `ledger` has had no room for.
         failure: The slot at which its run stopped, and the error.
     """
+
+    # The extension finds these by their offsets.
+    __slots__ = (
+        "__dict__",
+        "__weakref__",
+        "arrays",
+        "checks",
+        "settled",
+        "slots",
+        "sources",
+        "step",
+        "tensors",
+        "time",
+        "trace",
+        "versions",
+        "written",
+    )
 
     regular = True
     is_open = True
@@ -103,7 +119,7 @@ class Tape:
 
     def result(self, fields: tuple[Any, ...]) -> Tensor:
         """Return a new Tensor for one of the `results` of a step."""
-        tensor = _new(Tensor)
+        tensor = wrap(None)
         tensor._tape, tensor._slot, tensor._type = self, fields[0], fields[1]
         for name, value in fields[2:]:
             setattr(tensor, name, value)
@@ -398,7 +414,3 @@ def flush(*, final: bool = False) -> None:
     """Run whatever this thread has recorded."""
     if (tape := context.tape()) is not None:
         tape.flush(final)
-
-
-if dispatch.missing_reason() is None:
-    dispatch.cpu.recorder_setup(Tensor, context, clock, revision)

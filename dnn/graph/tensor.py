@@ -25,6 +25,8 @@ TensorLike: TypeAlias = Any
 """A Tensor, a symbolic tensor, an array, a number or nested lists of numbers."""
 
 
+_new = object.__new__
+
 traces: set[Any] = set()
 """The calls that are being traced or watched, in any thread. Hot paths test first if any is."""
 
@@ -42,24 +44,28 @@ class Tensor(Operand):
             them, it is a string that says which.
     """
 
+    # Every op reads these, and the extension finds them by their offsets.
+    __slots__ = ("_array", "_logits", "_requires_grad", "_slot", "_tape", "_type", "mask")
+
     # None until the `_tape` that has recorded it in `_slot`, with `_type`, has computed it.
-    _array: Array = None
-    _tape: Any = None
+    _array: Array
+    _tape: Any
     _slot: int
     _type: ArrayType
-    _requires_grad = False
+    _requires_grad: bool
+    mask: Any
+    # For the output of softmax, sigmoid or one_hot, that function's name, axis and input.
+    _logits: "tuple[str, int | None, Tensor] | None"
     # For a tensor that was computed at once. A tape makes the Links of its own on demand.
     _link: "Link | None" = None
     index = 0
     grad: "Tensor | None" = None
-    mask: Any = None
     # Whether it is the `sample_weight` that a user's metric is given for a mask.
     _stands_for_mask = False
     # For integers and booleans, which have no Link, the node that made them.
     _maker = ""
     # Whether its array is one that a user has passed to the running call, and may go on to change.
     _borrowed = False
-    _shares_memory = False  # The recorder reads it.
     # The Links with a lower serial have read the values from before an assignment to `data`.
     _assigned_at = -1
     # Whether an op on a GPU is given the host's array, as with a random key.
@@ -71,14 +77,12 @@ class Tensor(Operand):
     _version = 0
     # Installed by `graph.operation`.
     _detached: ClassVar[Callable[["Tensor"], "Tensor"]]
-    # For the output of softmax, sigmoid or one_hot, that function's name, axis and input.
-    _logits: "tuple[str, int | None, Tensor] | None" = None
 
     def __init__(self, data: TensorLike, requires_grad: bool = False) -> None:
         array = as_data(data) if isinstance(data, np.ndarray) else as_array(data)
         if isinstance(data, Tensor):
             data._check_conversion()
-        self._array = array
+        _fill(self, array)
         if not (isinstance(data, Tensor) or xumo.on_gpu(array) or array.dtype.hasobject):
             self._array = xumo.Device.current().put(array)
         if self._array is array and _may_change(data, array):
@@ -193,11 +197,15 @@ class Tensor(Operand):
     def __getstate__(self) -> dict[str, Any]:
         """A copy has the values, and is a leaf."""
         state = {"data": self._data, "requires_grad": self._requires_grad}
+        state |= {"mask": self.mask, "_logits": self._logits}
         return state | {k: v for k, v in vars(self).items() if k not in _NOT_COPIED}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         renamed = {"data": "_array", "requires_grad": "_requires_grad", "link": "_link"}
-        vars(self).update({renamed.get(name, name): value for name, value in state.items()})
+        if not self._is_weight:
+            _fill(self, None)
+        for name, value in state.items():
+            object.__setattr__(self, renamed.get(name, name), value)
 
     @property
     def _keras_mask(self) -> "Tensor | None":
@@ -303,9 +311,15 @@ _NEVER_SHARED = (Tensor, int, float, list, tuple, np.generic)
 
 def wrap(data: Array) -> Tensor:
     """Make a Tensor of what is known to be a numeric array, at the least cost."""
-    tensor = object.__new__(Tensor)
-    tensor._array = data
+    tensor = _new(Tensor)
+    tensor._array, tensor._requires_grad = data, False
+    tensor._tape = tensor.mask = tensor._logits = None
     return tensor
+
+
+def _fill(tensor: Tensor, data: Array) -> None:
+    tensor._array, tensor._requires_grad = data, False
+    tensor._tape = tensor.mask = tensor._logits = None
 
 
 def as_tensor(value: TensorLike) -> Tensor:

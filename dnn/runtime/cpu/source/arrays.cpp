@@ -68,11 +68,6 @@ void fail(Error error, const std::string& message) {
   throw PythonError();
 }
 
-Object own(PyObject* result) {
-  if (!result) throw PythonError();
-  return Object(result);
-}
-
 std::string describe(PyObject* object) {
   PyErr_Clear();
   const Object text = own(PyUnicode_FromFormat("%.80R", object));

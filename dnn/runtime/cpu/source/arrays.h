@@ -29,7 +29,10 @@ struct DropReference {
 using Object = std::unique_ptr<PyObject, DropReference>;
 
 // Takes a new reference from a Python call that returns null on failure.
-Object own(PyObject* result);
+inline Object own(PyObject* result) {
+  if (!result) throw PythonError();
+  return Object(result);
+}
 
 // Makes a Python call that takes the GIL. While the interpreter shuts down, that ends a daemon
 // thread by unwinding it, and our destructors would touch Python objects; so it stops here instead.

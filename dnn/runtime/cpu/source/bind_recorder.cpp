@@ -6,40 +6,69 @@
 #include "bindings.h"
 #include "numpy_api.h"
 
+// After Python.h.
+#include <structmember.h>
+
+#include <cmath>
+#include <cstring>
+#include <limits>
+
 namespace dnn {
 namespace {
 
-#define DNN_NAMES(X)                                                                              \
-  X(__dict__) X(_array) X(_borrowed) X(_first_time) X(_is_weight) X(_logits) X(kind)   X(_memo)   \
-  X(_requires_grad) X(_shares_memory) X(_slot) X(_tape) X(_type) X(_version) X(arrays) X(checks)  \
-  X(children) X(current) X(debugging) X(decides_alike) X(dry_run) X(dtype) X(effects) X(enter)    \
-  X(feed) X(flush) X(full)          X(jumps) X(mask) X(now) X(observer) X(outline) X(owner)       \
-  X(plan_observer) X(recording) X(results) X(revision) X(settled) X(several) X(shape) X(shard)    \
-  X(slot) X(slots) X(sources) X(step) X(stream) X(tape) X(tensors) X(time) X(trace) X(training)   \
-  X(type) X(versions) X(written) X(wrap_up) X(is_symbolic)
+#define DNN_NAMES(X)                                                                             \
+  X(__dict__) X(_array) X(_borrowed) X(_first_time) X(_is_weight) X(_logits) X(_memo)            \
+  X(_requires_grad) X(_slot) X(_tape) X(_type) X(_version) X(arrays) X(checks) X(children)       \
+  X(current) X(debugging) X(decides_alike) X(dry_run) X(dtype) X(effects) X(enter) X(feed)       \
+  X(flush) X(full) X(jumps) X(mask) X(now) X(observer) X(outline) X(owner) X(plan_observer)      \
+  X(recording) X(results) X(revision) X(settled) X(several) X(shape) X(shard) X(slot) X(slots)   \
+  X(sources) X(step) X(stream) X(tape) X(tensors) X(time) X(trace) X(training)                   \
+  X(versions) X(written) X(wrap_up)
 
-// Set once, by `recorder_setup`, and never freed.
+// An attribute's name. If one of the recorder's classes has it among its `__slots__`, an instance
+// of that very class has it at `offset`.
+struct Name {
+  PyObject* text = nullptr;
+  PyTypeObject* home = nullptr;
+  Index offset = 0;
+
+  operator PyObject*() const { return text; }
+  PyObject** in(PyObject* object) const {
+    if (Py_TYPE(object) != home) return nullptr;
+    return reinterpret_cast<PyObject**>(reinterpret_cast<char*>(object) + offset);
+  }
+};
+
+// Set by `recorder_setup`, and never freed.
 struct {
-#define DNN_DECLARE(text) PyObject* text;
+#define DNN_DECLARE(text) Name text;
   DNN_NAMES(DNN_DECLARE)
 } name;
-PyObject *tensor_type, *context, *weights_clock, *revision, *no_arguments;
+PyObject *tensor_type, *tape_type, *context, *weights_clock, *revision, *no_arguments;
+const numpy::Dtype *float32, *float64;
 
 Object shared(PyObject* object) { return Object(Py_NewRef(object)); }
-Object get(PyObject* object, PyObject* attribute) { return own(PyObject_GetAttr(object, attribute)); }
-bool holds(PyObject* object, PyObject* attribute, PyObject* value) {
+Object get(PyObject* object, const Name& attribute) {
+  PyObject** place = attribute.in(object);
+  return place && *place ? shared(*place) : own(PyObject_GetAttr(object, attribute));
+}
+bool holds(PyObject* object, const Name& attribute, PyObject* value) {
   return get(object, attribute).get() == value;
 }
 void check(int status) {
   if (status < 0) throw PythonError();
 }
-void set(PyObject* object, PyObject* attribute, PyObject* value) {
-  check(PyObject_SetAttr(object, attribute, value));
+void set(PyObject* object, const Name& attribute, PyObject* value) {
+  PyObject** place = attribute.in(object);
+  if (!place) return check(PyObject_SetAttr(object, attribute, value));
+  const Object former(*place);
+  *place = Py_NewRef(value);
 }
-void append(PyObject* object, PyObject* list, PyObject* value) {
+void append(PyObject* object, const Name& list, PyObject* value) {
   check(PyList_Append(get(object, list).get(), value));
 }
 bool equal(PyObject* a, PyObject* b) {
+  if (a == b) return true;
   const int found = PyObject_RichCompareBool(a, b, Py_EQ);
   check(found);
   return found;
@@ -78,16 +107,44 @@ void require_setup() {
   if (!tensor_type) fail(Error::value, "the recorder has not been set up.");
 }
 
-Object new_tensor() {
-  const auto make = reinterpret_cast<newfunc>(PyType_GetSlot(&PyBaseObject_Type, Py_tp_new));
-  return own(make(reinterpret_cast<PyTypeObject*>(tensor_type), no_arguments, nullptr));
+// The thread's part of the context. Reading several fields from it costs one look-up of the thread.
+class State {
+ public:
+  State() : fields_(get(context, name.__dict__)) {}
+
+  Object operator[](const Name& field) const {
+    Object found = look_up(fields_.get(), field);
+    return found ? std::move(found) : get(context, field);
+  }
+  Object tape() const { return own(PyObject_CallNoArgs((*this)[name.tape].get())); }
+
+ private:
+  Object fields_;
+};
+
+// As `tensor.wrap`.
+Object wrap(PyObject* array) {
+  Object tensor = own(PyType_GenericAlloc(reinterpret_cast<PyTypeObject*>(tensor_type), 0));
+  set(tensor.get(), name._array, array);
+  set(tensor.get(), name._requires_grad, Py_False);
+  for (const Name* none : {&name._tape, &name.mask, &name._logits}) set(tensor.get(), *none, Py_None);
+  return tensor;
+}
+
+// Adds an input that has been seen after the tape's last step. Returns its slot, or else null.
+Object add_input(PyObject* tape, PyObject* x, PyObject* array, PyObject* key, PyObject* version) {
+  const Object step = look_up(get(get(tape, name.step).get(), name.children).get(), key);
+  if (!step) return nullptr;
+  set(tape, name.step, step.get());
+  append(tape, name.sources, x);
+  append(tape, name.arrays, array);
+  append(tape, name.versions, version);
+  return get(step.get(), name.slot);
 }
 
 Object enter(PyObject* tape, PyObject* x) {
   const auto in_python = [&] { return call_method(tape, name.enter, x); };
-  if (!holds(tape, name.trace, Py_None) || !holds(x, name._shares_memory, Py_False)) {
-    return in_python();
-  }
+  if (!holds(tape, name.trace, Py_None)) return in_python();
   const Object slots = get(tape, name.slots), id = own(PyLong_FromVoidPtr(x));
   if (Object slot = look_up(slots.get(), id.get())) {
     const bool current = equal(get(tape, name.time).get(), get(weights_clock, name.now).get());
@@ -100,13 +157,8 @@ Object enter(PyObject* tape, PyObject* x) {
   if (!on_host || may_have_link || !holds(x, name._borrowed, Py_False)) return in_python();
   const Object key = tuple(get(array.get(), name.shape).get(), get(array.get(), name.dtype).get(),
                            tracked.get(), weight.get());
-  const Object step = look_up(get(get(tape, name.step).get(), name.children).get(), key.get());
-  if (!step) return in_python();
-  Object slot = get(step.get(), name.slot);
-  set(tape, name.step, step.get());
-  append(tape, name.sources, x);
-  append(tape, name.arrays, array.get());
-  append(tape, name.versions, get(x, name._version).get());
+  Object slot = add_input(tape, x, array.get(), key.get(), get(x, name._version).get());
+  if (!slot) return in_python();
   check(PyDict_SetItem(slots.get(), id.get(), slot.get()));
   return slot;
 }
@@ -117,23 +169,29 @@ Object slot_of(PyObject* tape, PyObject* x) {
 
 // `fields` is an entry of `Step.results`: a slot, a type, and pairs of an attribute and its value.
 Object result(PyObject* tape, PyObject* fields) {
-  Object tensor = new_tensor();
+  Object tensor = wrap(Py_None);
   set(tensor.get(), name._tape, tape);
   set(tensor.get(), name._slot, item(fields, 0));
   set(tensor.get(), name._type, item(fields, 1));
   for (Index i = 2, count = length(fields); i < count; ++i) {
-    set(tensor.get(), item(item(fields, i), 0), item(item(fields, i), 1));
+    PyObject *attribute = item(item(fields, i), 0), *value = item(item(fields, i), 1);
+    if (attribute == name._requires_grad) {
+      set(tensor.get(), name._requires_grad, value);
+    } else {
+      check(PyObject_SetAttr(tensor.get(), attribute, value));
+    }
   }
   append(tape, name.tensors, own(PyWeakref_NewRef(tensor.get(), nullptr)).get());
   return tensor;
 }
 
-Object record(PyObject* tape, PyObject* op, PyObject* inputs, PyObject* options) {
+Object record(const State& state, PyObject* tape, PyObject* op, PyObject* inputs,
+              PyObject* options) {
   const Index count = length(inputs), settings = PyDict_Size(options);
   check(settings < 0 ? -1 : 0);
   const Object key = own(PyTuple_New(2 + count + settings));
   PyTuple_SetItem(key.get(), 0, Py_NewRef(op));
-  PyTuple_SetItem(key.get(), 1, get(context, name.recording).release());
+  PyTuple_SetItem(key.get(), 1, state[name.recording].release());
   PyObject *option, *value;
   Py_ssize_t cursor = 0;
   for (Index i = 0; i < settings; ++i) {
@@ -171,7 +229,15 @@ Object record(PyObject* tape, PyObject* op, PyObject* inputs, PyObject* options)
 // (tape, op, inputs, options), as `Tape.apply`.
 PyObject* record_op(Arguments args) {
   require_setup();
-  return record(args[0], args[1], own(PySequence_Tuple(args[2])).get(), args[3]).release();
+  return record({}, args[0], args[1], own(PySequence_Tuple(args[2])).get(), args[3]).release();
+}
+
+Object scalar(const numpy::Dtype* dtype, double value) {
+  Object made = own(PyType_GenericAlloc(dtype->scalar_type, 0));
+  const float narrow = float(value);
+  const void* bytes = dtype == float32 ? static_cast<const void*>(&narrow) : &value;
+  std::memcpy(numpy::scalar_data(made.get()), bytes, dtype->width);
+  return made;
 }
 
 // (op, x, other, reflected, no options), as an operator of Tensors would record it.
@@ -180,22 +246,18 @@ PyObject* record_operator(Arguments args) {
   require_setup();
   PyObject* x = args[1];
   const Object tape = get(x, name._tape);
-  if (tape.get() == Py_None || !holds(x, name.mask, Py_None) ||
-      own(PyObject_CallNoArgs(get(context, name.tape).get())) != tape ||
-      holds(tape.get(), name.is_symbolic, Py_True)) {
-    return Py_NewRef(Py_None);
-  }
+  if (type_of(tape.get()) != tape_type || !holds(x, name.mask, Py_None)) return Py_NewRef(Py_None);
+  const State state;
   const Object type = get(x, name._type);
   PyObject* dtype = item(type.get(), 1);
+  const auto* known = reinterpret_cast<const numpy::Dtype*>(dtype);
+  if (state.tape() != tape || (known != float32 && known != float64)) return Py_NewRef(Py_None);
   Object other = shared(args[2]);
-  if (PyUnicode_CompareWithASCIIString(own(PyObject_Str(get(dtype, name.kind).get())).get(), "f")) {
-    return Py_NewRef(Py_None);
-  }
   if (PyFloat_CheckExact(args[2]) || PyLong_CheckExact(args[2])) {
-    const Object scalar =
-        own(PyObject_CallFunctionObjArgs(get(dtype, name.type).get(), args[2], nullptr));
-    other = new_tensor();
-    set(other.get(), name._array, scalar.get());
+    const double value = PyFloat_AsDouble(args[2]);
+    if (value == -1 && PyErr_Occurred()) throw PythonError();
+    if (!(std::abs(value) <= std::numeric_limits<float>::max())) return Py_NewRef(Py_None);
+    other = wrap(scalar(known, value).get());
   } else if (!is_tensor(args[2]) || !holds(args[2], name.mask, Py_None)) {
     return Py_NewRef(Py_None);
   } else {
@@ -205,7 +267,7 @@ PyObject* record_operator(Arguments args) {
     if (!alike) return Py_NewRef(Py_None);
   }
   const Object inputs = args[3] == Py_True ? tuple(other.get(), x) : tuple(x, other.get());
-  return record(tape.get(), args[0], inputs.get(), args[4]).release();
+  return record(state, tape.get(), args[0], inputs.get(), args[4]).release();
 }
 
 // As `jumps.signatures`, for a tuple; null for what that refuses.
@@ -317,20 +379,20 @@ void take(PyObject* jump, PyObject* outline, PyObject* tape, PyObject* slots) {
 PyObject* jump_if_known(Arguments args) {
   require_setup();
   const auto unknown = [] { return Py_NewRef(Py_NotImplemented); };
-  const Object state = get(context, name.__dict__), memo = get(args[0], name._memo);
-  const auto field = [&](PyObject* key) { return own(PyObject_GetItem(state.get(), key)); };
-  const Object held = own(PyObject_CallNoArgs(field(name.tape).get()));
-  PyObject* tape = held.get();
-  if (tape == Py_None || memo.get() == Py_None || !holds(tape, name.trace, Py_None)) {
-    return unknown();
-  }
+  const Object memo = get(args[0], name._memo);
+  if (memo.get() == Py_None) return unknown();
   const Object jumps = get(memo.get(), name.jumps);
-  if (PyDict_Size(jumps.get()) == 0) return unknown();
-  for (PyObject* watcher : {name.shard, name.dry_run, name.debugging, name.observer,
-                            name.plan_observer}) {
-    const Object value = field(watcher);
+  if (PyDict_Size(jumps.get()) <= 0) return check(PyErr_Occurred() ? -1 : 0), unknown();
+  const State state;
+  for (const Name* watcher : {&name.shard, &name.dry_run, &name.debugging, &name.observer,
+                              &name.plan_observer}) {
+    const Object value = state[*watcher];
     if (value.get() != Py_None && value.get() != Py_False) return unknown();
   }
+  Object held = state.tape();
+  if (held.get() == Py_None) held = own(PyObject_CallNoArgs(tape_type));
+  PyObject* tape = held.get();
+  if (!holds(tape, name.trace, Py_None)) return unknown();
   if (!equal(get(memo.get(), name.revision).get(), get(revision, name.current).get()) ||
       own(PyObject_CallNoArgs(get(memo.get(), name.owner).get())).get() != args[0] ||
       !equal(get(tape, name.time).get(), get(weights_clock, name.now).get())) {
@@ -338,8 +400,8 @@ PyObject* jump_if_known(Arguments args) {
   }
   const Object given = own(PyList_New(0)), signature = signatures(tape, args[2], given.get(), 0);
   if (!signature) return unknown();
-  const Object key = tuple(get(tape, name.step).get(), args[1], field(name.recording).get(),
-                           field(name.training).get(), field(name.stream).get(), signature.get());
+  const Object key = tuple(get(tape, name.step).get(), args[1], state[name.recording].get(),
+                           state[name.training].get(), state[name.stream].get(), signature.get());
   const Object variants = look_up(jumps.get(), key.get()), slots = get(tape, name.slots);
   for (Index i = 0; variants && i < length(variants.get()); ++i) {
     PyObject* jump = item(variants.get(), i);
@@ -358,21 +420,41 @@ PyObject* jump_if_known(Arguments args) {
   return unknown();
 }
 
-// (the class Tensor, the context, the weights' clock, the module of the revision)
-PyObject* recorder_setup(Arguments args) {
-  if (!PyType_Check(args[0])) fail(Error::type, "expected a class; got " + describe(args[0]) + ".");
-  // `object.__new__` must be able to make its instances.
-  const auto type = reinterpret_cast<PyTypeObject*>(args[0]);
-  if (PyType_GetSlot(type, Py_tp_new) != PyType_GetSlot(&PyBaseObject_Type, Py_tp_new)) {
-    fail(Error::type, "expected a plain Python class; got " + describe(args[0]) + ".");
+void find_slot(Name& attribute, const char* text, PyTypeObject* type) {
+  const auto* member = static_cast<const PyMemberDef*>(PyType_GetSlot(type, Py_tp_members));
+  for (; member && member->name; ++member) {
+    if (member->type == T_OBJECT_EX && member->flags == 0 && !std::strcmp(member->name, text)) {
+      Py_INCREF(reinterpret_cast<PyObject*>(type));
+      attribute.home = type, attribute.offset = member->offset;
+    }
   }
-#define DNN_INTERN(text) name.text = own(PyUnicode_InternFromString(#text)).release();
-  DNN_NAMES(DNN_INTERN)
+}
+
+// (the classes Tensor, Tape and others, the context, the weights' clock, the revision's module)
+PyObject* recorder_setup(Arguments args) {
+  const Object classes = to_tuple(args[0], "the classes", 5);
+  std::vector<PyTypeObject*> types;
+  for (Index i = 0; i < length(classes.get()); ++i) {
+    PyObject* given = item(classes.get(), i);
+    types.push_back(reinterpret_cast<PyTypeObject*>(given));
+    // Zeroed memory must be a valid instance, as it is of a class that `object.__new__` makes.
+    if (!PyType_Check(given) || !(PyType_GetFlags(types[i]) & Py_TPFLAGS_HEAPTYPE) ||
+        PyType_GetSlot(types[i], Py_tp_new) != PyType_GetSlot(&PyBaseObject_Type, Py_tp_new)) {
+      fail(Error::type, "expected a plain Python class; got " + describe(given) + ".");
+    }
+  }
+#define DNN_FIND(text)                                           \
+  name.text = {own(PyUnicode_InternFromString(#text)).release()}; \
+  for (PyTypeObject * type : types) find_slot(name.text, #text, type);
+  DNN_NAMES(DNN_FIND)
+  float32 = numpy::find_dtype(own(PyUnicode_FromString("float32")).get());
+  float64 = numpy::find_dtype(own(PyUnicode_FromString("float64")).get());
   no_arguments = own(PyTuple_New(0)).release();
   context = Py_NewRef(args[1]);
   weights_clock = Py_NewRef(args[2]);
   revision = Py_NewRef(args[3]);
-  tensor_type = Py_NewRef(args[0]);
+  tape_type = Py_NewRef(item(classes.get(), 1));
+  tensor_type = Py_NewRef(item(classes.get(), 0));
   return Py_NewRef(Py_None);
 }
 
