@@ -1,4 +1,4 @@
-"""Laying out constant weights once, with any batch normalisation after their product folded in."""
+"""Packing a matrix once for many products. A constant one takes in its batch normalisation."""
 
 import functools
 from collections import Counter
@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dnn.ir.dataflow import Dataflow, Node, Value
+from dnn.ir.op import Op
 from dnn.ir.passes.epilogues import Norm, before_reshapes
 from dnn.ir.types import FLOAT32, ArrayType
 from dnn.runtime.cpu.views import Shape
@@ -96,3 +97,37 @@ def _describe(node: Node) -> tuple[_Packing, list[Value]]:
     present = tuple([vector is not None for vector in vectors])
     packing = _Packing(node.op.name, shape, present, norm.epsilon if norm else 0.0, selected())
     return packing, [before_reshapes(value) for value in (kernel, *vectors) if value is not None]
+
+
+_PACK = Op("pack", lambda xp, matrix: cpu.pack(matrix))
+_MANY_PRODUCTS, _FEW_ROWS, _SMALL_MATRIX = 8, 64, 2**15
+
+
+def pack_shared_matrices(flow: Dataflow) -> None:
+    """Pack a matrix once if many small products read it, as the steps of a loop over time do."""
+    small = [node for node in flow.nodes if node.op.name == "matmul" and _is_small_product(node)]
+    counts = Counter(node.inputs[1] for node in small)
+    shared = {node for node in small if counts[node.inputs[1]] >= _MANY_PRODUCTS}
+    if not shared:
+        return
+    packed: dict[Value, Value] = {}
+    nodes = []
+    for node in flow.nodes:
+        if node in shared:
+            first, matrix, *others = node.inputs
+            if matrix not in packed:
+                nodes.append(Node(_PACK, [matrix], {}, [packed_type("matmul", matrix.type.shape)]))
+                nodes[-1].origins, packed[matrix] = node.origins, nodes[-1].outputs[0]
+            node.inputs = [first, packed[matrix], *others]
+            node.options = node.options | {"packed": True}
+        nodes.append(node)
+    flow.nodes = nodes
+    flow.count_uses()
+
+
+def _is_small_product(node: Node) -> bool:
+    product = node.options.get("product")
+    if product is None or product.ndim != 2 or node.options["constant"]:
+        return False
+    rows, columns = product.shape
+    return bool(rows <= _FEW_ROWS and columns > 1 and node.inputs[1].type.size <= _SMALL_MATRIX)

@@ -16,7 +16,7 @@ from dnn.runtime.cpu import convolutions, normalization  # noqa: F401  (they add
 from dnn.runtime.cpu.builder import Builder
 from dnn.runtime.cpu.fusion import is_fusable
 from dnn.runtime.cpu.lowering import lower
-from dnn.runtime.cpu.packing import pack_weights
+from dnn.runtime.cpu.packing import pack_shared_matrices, pack_weights
 from dnn.runtime.cpu.recurrence import pack_recurrences
 from dnn.runtime.cpu.updates import fold_into_updates
 from dnn.runtime.kernels.dispatch import cpu
@@ -82,6 +82,7 @@ def _rewrite(flow: Dataflow) -> None:
     fuse_norms(flow)
     merge_conv_gradients(flow)
     fold_into_updates(flow)
+    pack_shared_matrices(flow)
 
 
 def _emit(flow: Dataflow, kept: list[Value]) -> Builder:
