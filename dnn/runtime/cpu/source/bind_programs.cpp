@@ -30,7 +30,7 @@ PyObject* run(Arguments args) {
 
 PyObject* time_program(Arguments args) {
   const Program& program = to_program(args[0]);
-  std::vector<double> seconds(program.instructions.size());
+  std::vector<double> seconds(program.given_instructions);
   const Object results = run_program(program, args[1], seconds.data());
   const Object times = own(PyList_New(seconds.size()));
   for (std::size_t i = 0; i < seconds.size(); ++i) {

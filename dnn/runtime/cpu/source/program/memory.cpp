@@ -1,11 +1,13 @@
 // Decides where each of a program's buffers lives, and when it comes and goes.
+#include <map>
+#include <optional>
+#include <set>
+
 #include "program.h"
 
 namespace dnn {
 namespace {
 
-// Larger buffers come one by one from the cache, where kernels and results can reuse them.
-constexpr Index kMaxArenaBuffer = 64 << 10;
 constexpr Index kLine = 64;
 
 // Hands out offsets in one allocation. The place last freed is the first to be used again, while it
@@ -60,21 +62,70 @@ void choose_storage(Program& program) {
   }
 }
 
+// Within a stage, one thread may be far ahead of the other. So a place passes from one buffer to
+// the next only if both have one size, and each thread keeps to its own half of both.
+class StageArena {
+ public:
+  StageArena(Arena& arena, const Instruction* begin, const Instruction* end) : arena_(arena) {
+    for (; begin != end; ++begin) {
+      for (const Touch& touch : begin->touches) {
+        if (!touch.own_halves) crossed_.insert(touch.buffer);
+      }
+    }
+  }
+
+  Index take(int buffer, Index bytes) {
+    std::vector<Index>& free = free_[bytes];
+    if (free.empty() || crossed_.count(buffer)) return arena_.take(bytes);
+    const Index offset = free.back();
+    free.pop_back();
+    return offset;
+  }
+
+  void give_back(int buffer, Index offset, Index bytes) {
+    (crossed_.count(buffer) ? held_ : free_)[bytes].push_back(offset);
+  }
+
+  void end() {
+    for (const auto* places : {&held_, &free_}) {
+      for (const auto& [bytes, offsets] : *places) {
+        for (Index offset : offsets) arena_.give_back(offset, bytes);
+      }
+    }
+  }
+
+ private:
+  Arena& arena_;
+  std::set<int> crossed_;
+  std::map<Index, std::vector<Index>> free_, held_;  // by size
+};
+
 void lay_out_arena(Program& program) {
   Arena arena;
+  std::optional<StageArena> stage;
+  Instruction* const instructions = program.instructions.data();
   double live = 0;
-  for (const Instruction& instruction : program.instructions) {
-    for (int number : instruction.allocated) {
+  for (int i = 0, stage_end = 0; i < int(program.instructions.size()); ++i) {
+    if (instructions[i].stage_end) {
+      stage_end = instructions[i].stage_end;
+      stage.emplace(arena, instructions + i, instructions + stage_end);
+    }
+    for (int number : instructions[i].allocated) {
       BufferPlan& buffer = program.buffers[number];
-      if (buffer.storage == Storage::arena) buffer.arena_offset = arena.take(buffer.bytes);
       live += buffer.bytes;
+      if (buffer.storage != Storage::arena) continue;
+      buffer.arena_offset = stage ? stage->take(number, buffer.bytes) : arena.take(buffer.bytes);
     }
     program.peak_bytes = std::max(program.peak_bytes, live);
-    for (int number : instruction.released) {
+    for (int number : instructions[i].released) {
       const BufferPlan& buffer = program.buffers[number];
-      if (buffer.storage == Storage::arena) arena.give_back(buffer.arena_offset, buffer.bytes);
       live -= buffer.bytes;
+      if (buffer.storage != Storage::arena) continue;
+      stage ? stage->give_back(number, buffer.arena_offset, buffer.bytes)
+            : arena.give_back(buffer.arena_offset, buffer.bytes);
     }
+    if (i + 1 == stage_end) stage->end(), stage.reset();
+    instructions[i].touches = std::vector<Touch>();
   }
   program.arena_bytes = arena.size;
 }

@@ -206,10 +206,14 @@ View Parser::view(PyObject* object) const {
   return view;
 }
 
-void Parser::use(int number) {
+void Parser::use(int number, bool writes) {
   BufferPlan& buffer = program.buffers[number];
   if (buffer.first_use < 0) buffer.first_use = current;
   buffer.last_use = current;
+  if (writes) buffer.last_write = current;
+  if (current < program.given_instructions) {
+    program.instructions[current].touches.push_back({number, writes});
+  }
 }
 
 View Parser::read(PyObject* object) {
@@ -223,8 +227,7 @@ View Parser::read(PyObject* object) {
 
 View Parser::write(PyObject* object) {
   View found = view(object);
-  use(found.buffer);
-  program.buffers[found.buffer].last_write = current;
+  use(found.buffer, true);
   return found;
 }
 
@@ -241,11 +244,15 @@ std::unique_ptr<Program> parse_program(PyObject* const* arguments) {
   }
   program->input_count = int(to_integer(arguments[1], "input_count", 0, sizes.size()));
   program->instructions = std::vector<Instruction>(instructions.size());
+  program->given_instructions = int(instructions.size());
+  parser.maps.resize(instructions.size());
   for (Instruction& instruction : program->instructions) {
+    instruction.origin = parser.current;
     parse_instruction(parser, instructions[parser.current], instruction);
     ++parser.current;
   }
   parse_results(parser, Items(arguments[3], "results"));
+  share_small_instructions(parser);
   return program;
 }
 

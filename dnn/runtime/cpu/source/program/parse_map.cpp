@@ -164,7 +164,8 @@ class MapParser {
 }  // namespace
 
 Map parse_map(Parser& parser, PyObject* instruction) {
-  return plan_map(MapParser(parser).parse(instruction), parser.sizes);
+  return plan_map(parser.maps[parser.current] = MapParser(parser).parse(instruction),
+                  parser.sizes);
 }
 
 }  // namespace dnn

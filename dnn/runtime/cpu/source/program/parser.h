@@ -37,10 +37,11 @@ class Parser {
   // These parse a view, and record its use by the current instruction.
   View read(PyObject* object);
   View write(PyObject* object);
-  void use(int buffer);
+  void use(int buffer, bool writes = false);
 
   Program& program;
   std::vector<Index> sizes;
+  std::vector<MapSource> maps;  // by instruction
   int current = 0;
 };
 
@@ -48,5 +49,8 @@ class Parser {
 Type type_of(const numpy::Dtype* dtype);
 
 Map parse_map(Parser& parser, PyObject* instruction);
+
+// Reorders the parsed program into stages for two threads, wherever that pays.
+void share_small_instructions(Parser& parser);
 
 }  // namespace dnn

@@ -43,12 +43,32 @@ struct CheckInstruction {
   Place flag;
 };
 
+using Kernel = std::variant<CheckInstruction, Map, MatmulInstruction, CallInstruction>;
+
+// A use of a buffer by an instruction.
+struct Touch {
+  int buffer;
+  bool writes = false;      // by a map or a product
+  bool own_halves = false;  // whether each of the instruction's `halves` keeps to that of the buffer
+};
+
 struct Instruction {
-  std::variant<CheckInstruction, Map, MatmulInstruction, CallInstruction> action;
+  Kernel action;
+  int origin = 0;  // its number among the instructions that were given
   double work = 0;
+  std::vector<Touch> touches;
   // The buffers that begin and end their lives here.
   std::vector<int> allocated, released;
+
+  // On the first instruction of a stage that two threads share: where that ends.
+  int stage_end = 0;
+  // In such a stage, what each thread does. If there are none, `thread` does the `action`.
+  std::vector<Kernel> halves;
+  int thread = 0;
 };
+
+// Larger buffers come one by one from the cache, where kernels and results can reuse them.
+constexpr Index kMaxArenaBuffer = 64 << 10;
 
 enum class Storage {
   unused,
@@ -79,7 +99,7 @@ struct Segment {
 
 struct Program {
   std::vector<BufferPlan> buffers;
-  int input_count = 0;
+  int input_count = 0, given_instructions = 0;
   std::vector<Instruction> instructions;
   std::vector<View> results;
 

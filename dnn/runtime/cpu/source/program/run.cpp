@@ -1,6 +1,7 @@
 // Runs a program once. All that changes is held here, so threads may share the program.
 #include <chrono>
 #include <cstring>
+#include <exception>
 
 #include "../bindings.h"
 #include "program.h"
@@ -33,6 +34,8 @@ class Unlocked {
 
   PyThreadState* state_;
 };
+
+using Clock = std::chrono::steady_clock;
 
 class Execution {
  public:
@@ -135,7 +138,8 @@ class Execution {
   // The layout of a packed kernel depends on the instruction set, which may change between runs.
   void check_packed_kernels() const {
     for (const Instruction& instruction : program_.instructions) {
-      const auto* matmul = std::get_if<MatmulInstruction>(&instruction.action);
+      const Kernel& kernel = instruction.halves.empty() ? instruction.action : instruction.halves[0];
+      const auto* matmul = std::get_if<MatmulInstruction>(&kernel);
       if (!matmul || matmul->packed_floats < 0) continue;
       const PackedShape packed = kernels_.packed_shape(matmul->shape.columns);
       if (matmul->packed_floats !=
@@ -184,21 +188,65 @@ class Execution {
   // Returns what `action` does, which is whether to go on.
   template <class Action>
   bool perform(int index, Unlocked& unlocked, const Action& action) {
-    using Clock = std::chrono::steady_clock;
     const Instruction& instruction = program_.instructions[index];
-    const Clock::time_point start = seconds_ ? Clock::now() : Clock::time_point();
+    const Clock::time_point start = now();
     for (int number : instruction.allocated) allocate(number, unlocked);
     const bool passed = action();
     for (int number : instruction.released) release(number, unlocked);
-    if (seconds_) seconds_[index] = std::chrono::duration<double>(Clock::now() - start).count();
+    count_time(instruction, start);
     return passed;
+  }
+
+  Clock::time_point now() const { return seconds_ ? Clock::now() : Clock::time_point(); }
+
+  void count_time(const Instruction& instruction, Clock::time_point start) {
+    if (seconds_) seconds_[instruction.origin] += std::chrono::duration<double>(now() - start).count();
+  }
+
+  void run_stage(const Instruction* begin, const Instruction* end, Unlocked& unlocked) {
+    for (const Instruction* i = begin; i != end; ++i) {
+      for (int number : i->allocated) allocate(number, unlocked);
+    }
+    std::exception_ptr errors[2];
+    parallel_tasks(2, 2, [&](Index thread, int) {
+      try {
+        for (const Instruction* i = begin; i != end; ++i) {
+          if (i->halves.empty() && i->thread != thread) continue;
+          const Clock::time_point start = now();
+          run_kernel(i->halves.empty() ? i->action : i->halves[thread]);
+          if (i->halves.empty() || thread == 0) count_time(*i, start);
+        }
+      } catch (const std::exception&) {
+        errors[thread] = std::current_exception();
+      }
+    });
+    for (const std::exception_ptr& error : errors) {
+      if (error) std::rethrow_exception(error);
+    }
+    for (const Instruction* i = begin; i != end; ++i) {
+      for (int number : i->released) release(number, unlocked);
+    }
+    // A buffer that is still alive may lie where one of those did.
+    for (const Instruction* i = begin; i != end; ++i) {
+      for (int number : i->allocated) {
+        const BufferPlan& buffer = program_.buffers[number];
+        if (buffer.storage == Storage::arena && buffer.last_use >= begin->stage_end) {
+          ASAN_UNPOISON_MEMORY_REGION(data_[number], buffer.bytes);
+        }
+      }
+    }
   }
 
   bool run_native(const Segment& segment) {
     Unlocked unlocked(segment.work >= kWorkPerThread);
     const FlushDenormals flush;
-    for (int i = segment.begin; i < segment.end; ++i) {
-      if (!perform(i, unlocked, [&] { return run_kernel(program_.instructions[i]); })) return false;
+    const Instruction* const all = program_.instructions.data();
+    for (int i = segment.begin; i < segment.end; i = std::max(i + 1, all[i].stage_end)) {
+      if (all[i].stage_end) {
+        run_stage(all + i, all + all[i].stage_end, unlocked);
+      } else if (!perform(i, unlocked, [&] { return run_kernel(all[i].action); })) {
+        return false;
+      }
     }
     return true;
   }
@@ -208,14 +256,14 @@ class Execution {
                             : reinterpret_cast<float*>(data_[place.buffer] + place.offset);
   }
 
-  bool run_kernel(const Instruction& instruction) const {
-    if (const auto* map = std::get_if<Map>(&instruction.action)) {
+  bool run_kernel(const Kernel& kernel) const {
+    if (const auto* map = std::get_if<Map>(&kernel)) {
       run_map(*map, kernels_.tiles, data_.data());
-    } else if (const auto* m = std::get_if<MatmulInstruction>(&instruction.action)) {
+    } else if (const auto* m = std::get_if<MatmulInstruction>(&kernel)) {
       kernels_.matmul(m->shape, {floats(m->a), floats(m->b), floats(m->bias), m->activation,
                                  floats(m->out), floats(m->addend), m->packed_floats >= 0});
     } else {
-      const Place flag = std::get_if<CheckInstruction>(&instruction.action)->flag;
+      const Place flag = std::get_if<CheckInstruction>(&kernel)->flag;
       return data_[flag.buffer][flag.offset] == 0;
     }
     return true;
