@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from dnn.core.garbage import uncollected
 from dnn.core import journal
 from dnn.core.errors import GraphError, warn
 from dnn.core.journal import clock
@@ -85,7 +86,8 @@ def plan_for(step: Step, alive: tuple[int, ...], commits: bool, lean: bool = Fal
     key = alive, dispatch.selected(), commits, lean
     plan: Plan | None = step.plans.get(key) if step.plans else None
     if plan is None:
-        plan = Plan(step, alive, key[1] != "portable", commits, lean)
+        with uncollected():
+            plan = Plan(step, alive, key[1] != "portable", commits, lean)
         step.remember(key, plan)
     return plan
 

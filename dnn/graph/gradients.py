@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from dnn import xumo
 from dnn.core import journal, tree
 from dnn.core.errors import DNNShapeError, DNNTypeError, DNNValueError, GraphError
@@ -195,6 +197,8 @@ def _holds_one_array(values: Sequence[Any]) -> bool:
 
 def seed_for(output: Tensor, gradient: TensorLike) -> Tensor:
     """Return a user's gradient for `output` as a Tensor like it; ones for None."""
+    if gradient is None and not xumo.gpu_in_use():
+        return wrap(np.ones(output.shape, output.dtype))
     with xumo.Device.of(output) as device:
         if gradient is None:
             return wrap(device.xm.ones(output.shape, output.dtype))

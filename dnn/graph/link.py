@@ -140,17 +140,16 @@ class RecordedLink(Link):
 
     _device = xumo.Device("cpu")
 
-    def __init__(self, tape: Any, step: Step, serial: int) -> None:
-        index = tape.index
+    def __init__(self, tape: Any, index: Any, step: Step, serial: int) -> None:
         self._tape, self._step, self._serial = tape, step, serial
         self.num_outputs, self._label, self._versions = len(step.types), step.op.label, []  # type: ignore[attr-defined]
         self._origin = step.origin
         if step.slot in index.freed:
             self._forget()
             return
-        self._results = [tape.tensor_at(slot) for slot in range(step.slot, step.end)]
+        self._results = tape.tensors_at(range(step.slot, step.end), index)
         self.layer_node, self.options = step.op, step.options  # type: ignore[assignment]
-        self.inputs = [tape.tensor_at(slot) for slot in step.inputs]
+        self.inputs = tape.tensors_at(step.inputs, index)
         for x, slot in zip(self.inputs, step.inputs, strict=True):
             if x._is_weight and (maker := index.steps[slot]).op is INPUT:
                 self._versions.append((x, tape.versions[maker.input_count - 1]))

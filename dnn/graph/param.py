@@ -189,7 +189,7 @@ class Param(Tensor, sharing.Shared):
                 new = value.astype(self.dtype)
             self._check_shape(new.shape)
             if (tape := tape_for((self, new))) is not None:
-                tape.write(self, new)
+                tape.write((self,), (new,))
                 return self
         elif not isinstance(value, Tensor) and self._is_recorded(self):
             return self.assign(wrap(np.array(self._checked(value))))

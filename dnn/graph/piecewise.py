@@ -261,9 +261,10 @@ class _Piece(Tracked):
         """Return the gradients of `xs`, given `ys, dys, xs` and the totals of `xs` so far."""
         if tape.is_open:
             return skip(self, _Piece._run, *arguments, None)
+        tensors = tape.tensors_at(self._values, tape.index)
         operands = [
             x if x._array is not None or slot in self._recomputed else None
-            for slot, x in zip(self._values, tape.tensors_at(self._values), strict=True)
+            for slot, x in zip(self._values, tensors, strict=True)
         ]
         found = skip(self, _Piece._run, *arguments, operands)
         if self._free:

@@ -11,6 +11,7 @@ from weakref import ref
 
 import numpy as np
 
+from dnn.core.garbage import uncollected
 from dnn import xumo
 from dnn.core import revision, tree
 from dnn.core.journal import clock
@@ -126,7 +127,7 @@ def _only_divided(state: dict[str, Any]) -> bool:
 
 def _traced(key: Hashable, trace: Trace, owner: Any, function: Any, args: Any) -> Any:
     jumps = owner._memo.jumps
-    with trace.running():
+    with uncollected(), trace.running():
         result = function(owner, *args)
     if len(jumps) >= _MOST_JUMPS:
         jumps.clear()

@@ -8,7 +8,7 @@ import bisect
 from functools import partial
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
-from weakref import WeakValueDictionary, ref
+from weakref import ref
 
 import numpy as np
 
@@ -28,6 +28,7 @@ UNRECORDABLE = -1
 
 _FEW_CALLS, _FEW_SLOTS = 16, 2048
 _INPUT_OPTIONS = {False: {"weight": False}, True: {"weight": True}}
+_NO_OPTIONS: dict[str, Any] = {}
 _WITH_HISTORY = {"weight": False, "history": True}
 
 
@@ -204,15 +205,16 @@ class Tape:
 
     def note(self, op: Op, slots: tuple[int, ...], types: Any = ()) -> int:
         """Record a step that computes nothing, and return its slot."""
-        step = self.step.children.get((op, slots))
-        self.step = step or self._located(self.step.extend((op, slots), op, slots, {}, types))
+        step = self.step.children.get(key := (op, slots))
+        self.step = step or self._located(self.step.extend(key, op, slots, _NO_OPTIONS, types))
         return self.step.slot
 
-    def write(self, weight: Tensor, value: Tensor) -> None:
-        """Record that `weight` takes a value of its own type."""
-        source, slot = (x._slot if x._tape is self else self.enter(x) for x in (weight, value))
-        source = self.written.setdefault(id(weight), source)
-        self.slots[id(weight)] = self.note(WRITE, (source, slot), value._array_type)
+    def write(self, weights: Sequence[Tensor], values: Sequence[Tensor]) -> None:
+        """Record that each weight takes a value of its own type."""
+        for weight, value in zip(weights, values, strict=True):
+            source = self.written.setdefault(id(weight), self.enter(weight))
+            slot = value._slot if value._tape is self else self.enter(value)
+            self.slots[id(weight)] = self.note(WRITE, (source, slot), value._array_type)
         self.settle()
 
     def settle(self) -> None:
@@ -271,23 +273,23 @@ class Tape:
 
     def link_of(self, slot: int) -> Link:
         """Return the Link of a tracked step. Links are made only when somebody asks for them."""
-        if self._index is not None and (link := self._index.links.get(slot)) is not None:
+        if self._index is not None and (link := self._index.links.get(slot, no_tape)()):
             return link
         index = self.index
         step = index.steps[slot]
-        link = index.links.get(step.slot)
+        link = index.links.get(step.slot, no_tape)()
         if link is None:
             start, serial = self.marks[bisect.bisect(self.marks, (step.slot + 1,)) - 1]
-            link = RecordedLink(self, step, serial + 1 + step.slot - start)
-            index.links[step.slot] = link
+            link = RecordedLink(self, index, step, serial + 1 + step.slot - start)
+            index.links[step.slot] = ref(link)
         return link
 
     def tensor_at(self, slot: int) -> Tensor:
-        return self.tensors_at((slot,))[0]
+        return self.tensors_at((slot,), self.index)[0]
 
-    def tensors_at(self, slots: Iterable[int]) -> list[Tensor]:
+    def tensors_at(self, slots: Iterable[int], index: "_Index") -> list[Tensor]:
         """Return the very Tensor in each slot if it is alive, and otherwise a new one."""
-        index, tensors = self.index, []
+        tensors = []
         for slot in slots:
             step = index.steps[slot]
             if step.op is INPUT:
@@ -311,8 +313,7 @@ class Tape:
         index = self.index
         for slot in slots:
             self.free(index.steps[slot])
-        for link in list(index.links.values()) if index.links else ():
-            if link._step.slot in index.freed:
+            if (link := index.links.get(slot, no_tape)()) is not None:
                 link._forget()
         self.release_if_freed()
 
@@ -346,7 +347,7 @@ class _Index:
     def __init__(self) -> None:
         self.steps: list[Step] = []
         self.tensors: dict[int, Callable[[], Any]] = {}
-        self.links: WeakValueDictionary[int, RecordedLink] = WeakValueDictionary()
+        self.links: dict[int, Callable[[], RecordedLink | None]] = {}
         self.freed: set[int] = set()
         self.leaves: list[Tensor] = []
         self._tensors_seen = 0

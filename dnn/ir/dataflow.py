@@ -113,18 +113,18 @@ class Dataflow:
 
     def _add(self, step: Step) -> None:
         op, values = step.op, self.values
-        operands = [values[slot] for slot in step.inputs]
         if op is INPUT:
-            values.append(self._new_input(step.types[0]))
-            values[-1].weight, values[-1].requires_grad = step.options["weight"], step.tracked
+            values.append(value := self._new_input(step.types[0]))
+            value.weight, value.requires_grad = step.options["weight"], step.tracked
         elif op is WRITE:
-            self.writes[operands[0]] = operands[1]
-            values.append(operands[1])
+            self.writes[values[step.inputs[0]]] = value = values[step.inputs[1]]
+            values.append(value)
         elif op is FREE or op is ATOMIC:
             values.append(None)
         elif op.name in _IDENTITIES:
-            values.append(operands[0])
+            values.append(values[step.inputs[0]])
         else:
+            operands = [values[slot] for slot in step.inputs]
             node = Node(op, operands[:1] if op is REJECT else operands, step.options, step.types)
             node.tracked = step.tracked
             if step.origin is not None:

@@ -1,10 +1,13 @@
-"""Which steps of a record have to run, and which values a later backward pass may ask for."""
+"""Which steps of a record have to run, and which values a later backward pass may ask for.
+
+`makers` gives the step behind each slot of the record.
+"""
 
 from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
 from dnn.ir.op import FREE, INPUT, WRITE
-from dnn.ir.steps import Step, by_slot
+from dnn.ir.steps import Step
 
 
 class Saved(NamedTuple):
@@ -29,9 +32,8 @@ def needed(steps: list[Step], slots: Iterable[int]) -> list[Step]:
     return found[::-1]
 
 
-def saved_for_backward(steps: list[Step], alive: Collection[int]) -> Saved:
+def saved_for_backward(steps: list[Step], makers: list[Step], alive: Collection[int]) -> Saved:
     """Return what the gradients of the tensors in the slots `alive` could still need."""
-    makers = by_slot(steps)
     if not any(makers[slot].tracked for slot in alive):
         return Saved([], [])
     passable = _passable(steps, makers, set(alive))
@@ -77,9 +79,8 @@ class Inputs(NamedTuple):
     weights: list[int]
 
 
-def spare_inputs(steps: list[Step], alive: Collection[int]) -> Inputs:
+def spare_inputs(steps: list[Step], makers: list[Step], alive: Collection[int]) -> Inputs:
     """Return the inputs to let go of. Otherwise a loop's records could form one growing chain."""
-    makers = by_slot(steps)
     read = {makers[slot] for slot in alive if makers[slot].tracked}
     linked, spare = set(read), Inputs([], [], [])
     for step in reversed(steps):
@@ -97,9 +98,9 @@ def spare_inputs(steps: list[Step], alive: Collection[int]) -> Inputs:
     return spare
 
 
-def all_freed(steps: list[Step], alive: Collection[int]) -> bool:
+def all_freed(steps: list[Step], makers: list[Step], alive: Collection[int]) -> bool:
     """Tell whether a backward pass has freed the Link of each of these slots that has one."""
-    makers, freed = by_slot(steps), {step.inputs[0] for step in steps if step.op is FREE}
+    freed = {step.inputs[0] for step in steps if step.op is FREE}
     return freed.issuperset(makers[slot].slot for slot in alive if makers[slot].tracked)
 
 

@@ -18,6 +18,7 @@ _MOST_INPUT_BYTES = 2**28
 # How many steps and planned steps the trie may hold, unless a few long records need more.
 _CAPACITY = 2**16
 _TRACKED = "_requires_grad", True
+_new = object.__new__
 
 
 class Step:
@@ -83,21 +84,28 @@ class Step:
         tracked: bool = False,
     ) -> "Step":
         """Add the step that `key` will lead to. `types` is what a shape rule returns."""
-        step = object.__new__(Step)
+        step = _new(Step)
         step.parent, step.op, step.inputs, step.options = self, op, inputs, options
-        step.several = type(types) is not ArrayType
-        step.types = tuple(types) if step.several else (types,)
-        step.slot, step.end = self.end, self.end + (len(step.types) or 1)
-        step.input_count, step.input_bytes = self.input_count, self.input_bytes
-        step.has_history = self.has_history
-        if op is INPUT:
-            step.has_history |= "history" in options
-            step.input_count += 1
-            step.input_bytes += 0 if options["weight"] else types.nbytes
-        step.effects = self.effects + (op in EFFECTS)
-        step.full = step.end > MOST_SLOTS or step.input_bytes > _MOST_INPUT_BYTES
         step.tracked, step.origin, step.children, step.plans = tracked, None, {}, None
-        step.results = () if op is INPUT else _results(step)
+        step.input_count, step.input_bytes = self.input_count, self.input_bytes
+        step.effects, step.has_history, step.results = self.effects, self.has_history, ()
+        step.slot = slot = self.end
+        if type(types) is ArrayType:
+            step.several, step.types, step.end = False, (types,), slot + 1
+        else:
+            step.several, step.types, step.end = True, tuple(types), slot + (len(types) or 1)
+        if op is INPUT:
+            step.input_count += 1
+            if not options["weight"]:
+                step.has_history |= "history" in options
+                step.input_bytes += types.nbytes
+        elif op in EFFECTS:
+            step.effects += 1
+        elif step.several or types[1].kind != "f":
+            step.results = _results(step)
+        else:
+            step.results = ((slot, types, _TRACKED) if tracked else (slot, types),)
+        step.full = step.end > MOST_SLOTS or step.input_bytes > _MOST_INPUT_BYTES
         cache.size += 1
         return self.children.setdefault(key, step)
 
@@ -131,7 +139,13 @@ def _results(step: Step) -> tuple[tuple[Any, ...], ...]:
 
 def by_slot(steps: list[Step]) -> list[Step]:
     """Return the step behind each slot of a record."""
-    return [step for step in steps for _ in range(step.end - step.slot)]
+    makers: list[Step] = []
+    for step in steps:
+        if step.several:
+            makers += [step] * (step.end - step.slot)
+        else:
+            makers.append(step)
+    return makers
 
 
 class Cache:

@@ -26,7 +26,7 @@ class ArrayType(NamedTuple):
         return math.prod(self.shape) * self.dtype.itemsize
 
     def with_shape(self, shape: Any) -> "ArrayType":
-        return ArrayType(tuple(shape), self.dtype)
+        return tuple.__new__(ArrayType, (tuple(shape), self.dtype))
 
     def without_values(self) -> Any:
         """Return an array of this type that takes no memory, for NumPy's own shape rules."""

@@ -21,6 +21,7 @@ from dnn.ir.types import ArrayType
 from dnn.ops.primitive import CAST, JointPrimitive, operation, or_zeros
 
 _SCALARS = (int, float, np.number, np.bool_)
+_INT32 = np.dtype("int32")
 
 
 def _stacked(*types: ArrayType, axis: int) -> ArrayType | None:
@@ -144,6 +145,8 @@ def _common_dtype(values: tuple[TensorLike, ...], floating: bool) -> np.dtype[An
 def _plain_dtype(value: Any) -> np.dtype[Any]:
     if isinstance(value, (float, np.floating)):
         return np.dtype(FLOATX)
+    if type(value) is int and -(2**31) <= value < 2**31:
+        return _INT32
     if isinstance(value, _SCALARS):
         number = value.item() if isinstance(value, np.generic) else value
         return wrap(as_array(number)).dtype

@@ -55,6 +55,8 @@ class FusedUpdate(Operation):
         """Assign the weights and slots in `params`, which are on the CPU."""
         scalars = [x if isinstance(x, Tensor) else wrap(np.float64(x)) for x in numbers]
         values = self(*params, *grads, *scalars, count=len(grads), written=len(params))
+        if values[0]._array is None:
+            return values[0]._tape.write(params, values)  # type: ignore[no-any-return]
         for param, value in zip(params, values, strict=True):
             param.assign(value)
 

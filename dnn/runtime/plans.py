@@ -27,13 +27,14 @@ class Plan:
         self, last: Step, alive: tuple[int, ...], native: bool, commits: bool, lean: bool = False
     ) -> None:
         steps = last.record()
-        required, optional = saved = liveness.saved_for_backward(steps, alive)
+        makers = by_slot(steps)
+        required, optional = saved = liveness.saved_for_backward(steps, makers, alive)
         self.repeatable = liveness.repeatable(steps, saved) if optional or required else frozenset()
         if lean:
             required, optional = ([s for s in slots if s not in self.repeatable] for slots in saved)
         self._last, self._alive, self._commits = last, alive, commits
-        spent = liveness.all_freed(steps, alive)
-        self.spare_inputs = None if spent else liveness.spare_inputs(steps, alive)
+        spent = liveness.all_freed(steps, makers, alive)
+        self.spare_inputs = None if spent else liveness.spare_inputs(steps, makers, alive)
         self.saved = required + optional
         self.program = Program(steps, [*alive, *required], optional, commits) if native else None
         results = self.program.results if self.program else {}

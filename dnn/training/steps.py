@@ -35,7 +35,7 @@ class _Learner(Tracked):
     def learn(self, loss: Tensor, weights: list[Param]) -> None:
         if traces:
             self._checked.check_again(loss)
-        checks.reject(~ops.isfinite(loss), loss, _loss_not_finite)
+        skip(self, _Learner._check, loss)
         grads: Iterable[Any] = gradients([(loss, None)], weights, free=True)
         if self.optimizer._has_own_apply_gradients:
             self.optimizer.apply_gradients(list(zip(grads, weights, strict=True)))
@@ -43,6 +43,9 @@ class _Learner(Tracked):
         if not self.optimizer._has_own_apply:
             grads = iter(grads)  # A plan returns what is alive, and an iterator lets go.
         self.optimizer.apply(grads, weights)
+
+    def _check(self, loss: Tensor) -> None:
+        checks.reject(~ops.isfinite(loss), loss, _loss_not_finite)
 
 
 class Census(Tracked):

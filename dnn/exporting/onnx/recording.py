@@ -63,7 +63,7 @@ class Recording(Tape):
         x._array = self._translations[x._slot]
         return x._array
 
-    def write(self, weight: Tensor, value: Tensor) -> None:
+    def write(self, weights: Sequence[Tensor], values: Sequence[Tensor]) -> None:
         raise changes_a_weight()
 
     def settle(self) -> None:
