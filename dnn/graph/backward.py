@@ -46,7 +46,7 @@ def backpropagate(
     tapes = {link._tape for link, _ in steps if free and isinstance(link, RecordedLink)}
     grads: dict[Hashable, Tensor] = {}
     pieces = Pieces(
-        functools.partial(_add, grads),
+        functools.partial(add_gradient, grads),
         lambda x: edge(x) not in kept and x.link._serial > floor,  # type: ignore[union-attr]
     )
     outer = context.recording, context.differentiating

@@ -12,7 +12,7 @@ from dnn.core.revision import Tracked
 from dnn.graph.backward import backpropagate, between
 from dnn.graph.context import context, overriding
 from dnn.graph.link import edge
-from dnn.graph.piecewise import backpropagate_piecewise
+from dnn.graph.segments import backpropagate_by_segments
 from dnn.graph.skipping import skip
 from dnn.graph.tape import flush, runs_op_by_op
 from dnn.graph.tensor import Tensor, TensorLike, borrow, owned, wrap
@@ -75,7 +75,7 @@ class _BackwardPass(Tracked):
         given = [(y, seed_for(y, None) if dy is None else dy) for y, dy in seeds]
         grads = None
         if not create_graph and retained is None and _crosses_a_flush(given):
-            grads = backpropagate_piecewise(given, wanted, free)
+            grads = backpropagate_by_segments(given, wanted, free)
         if grads is None:
             grads = backpropagate(
                 given, wanted, create_graph=create_graph, free=free, retained=retained

@@ -2,10 +2,11 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
+from dnn.graph.caches import Caches
 from dnn import xumo
 from dnn.core import journal, tree
 from dnn.core.errors import DNNShapeError, DNNTypeError, GraphError
@@ -31,7 +32,7 @@ class LayerNode:
     Neither may write to its arguments.
 
     Each call runs on a copy of the node, so attributes assigned in `forward_node` belong to that
-    call alone. A node that also defines `call`, the same function in `dnn.ops`, can be
+    call alone, as does what it stores in their containers. A node that also defines `call`, the same function in `dnn.ops`, can be
     differentiated to any order.
 
     Attributes:
@@ -51,6 +52,9 @@ class LayerNode:
     _keys: Sequence[int] = ()
     # How many of the last arguments are weights, which `call` reads from the node itself.
     _num_weights = 0
+    _caches: Caches | None = None
+    # The attributes that hold containers of dnn's own, and so no cache.
+    _bookkeeping: ClassVar[frozenset[str]] = frozenset()
 
     @property
     def label(self) -> str:
@@ -63,9 +67,9 @@ class LayerNode:
         tensors = [as_tensor(x) for x in inputs]
         if device := gpu_among(tensors):
             with device:
-                outputs = self._copy()._apply(gather_on(device, tensors), options)
+                outputs = self._copy()._apply(self, gather_on(device, tensors), options)
         else:
-            outputs = self._copy()._apply(tensors, options)
+            outputs = self._copy()._apply(self, tensors, options)
         for x in tensors:
             if x.mask is not None:
                 lose_masks(x, outputs, self.label)
@@ -83,6 +87,8 @@ class LayerNode:
         ]
         if not hasattr(self, "backward_node"):
             raise GraphError(f"{self.label} defines `forward_node` but no `backward_node`.")
+        if self._caches is not None:
+            self._caches.restore(self)
         try:
             dxs = self.backward_node(*arrays)
         except Exception as error:
@@ -106,19 +112,20 @@ class LayerNode:
         object.__setattr__(node, "__dict__", self.__dict__.copy())
         return node
 
-    def _apply(self, inputs: Sequence[Tensor], options: dict[str, Any]) -> Any:
-        """Run `forward_node` on this very object, which must be a copy made for the call."""
+    def _apply(self, original: Self, inputs: Sequence[Tensor], options: dict[str, Any]) -> Any:
+        """Run `forward_node` on this very object, a copy of `original` made for the call."""
         journal.disturb()
         recording = context.recording
         self.needs_grad = tuple([recording and x.requires_grad for x in inputs])
         if True in self.needs_grad:
             own(inputs)
+        caches = None if context.dry_run else Caches(original, self)
         with KeyTape() as self._keys:
             result = self.forward_node(*[x._data for x in inputs], **options)
-        if type(result) is np.ndarray:
-            return record(self, inputs, (result,), options)[0]
         several = isinstance(result, (tuple, list))
         arrays = [self._checked_array("forward_node", y) for y in (result if several else [result])]
+        if caches is not None:
+            arrays, self._caches = caches.end_forward(self, arrays), caches
         outputs = record(self, inputs, arrays, options)
         return tuple(outputs) if several else outputs[0]
 
@@ -148,7 +155,8 @@ class LayerNode:
                 f"`backward_node` of {self.label} must return a gradient of shape {x.shape} for "
                 f"argument {position}, but returned shape {dx.shape}."
             )
-        return wrap(dx if dx.dtype == x.dtype else dx.astype(x.dtype))
+        is_buffer = self._caches is not None and self._caches.hold(dx)
+        return wrap(dx if dx.dtype == x.dtype and not is_buffer else dx.astype(x.dtype))
 
     def _has_definition(self) -> bool:
         return hasattr(self, "call")

@@ -70,7 +70,7 @@ def run(
         node._moment = Moment(args, kwargs)
         if names := inventory(layer).state_names:
             node._state = snapshot(layer, names)
-    return node._apply(inputs + weights, options)
+    return node._apply(layer, inputs + weights, options)
 
 
 def _tensor_names(layer: "Layer", kwargs: dict[str, Any]) -> list[str]:

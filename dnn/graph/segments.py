@@ -1,7 +1,7 @@
-"""A backward pass across flushes, taken one tape at a time so that each piece can be skipped.
+"""A backward pass across flushes, taken one tape at a time so that each segment can be skipped.
 
 A node pair, a `print` or `loss.item()` cuts the forward pass into several tapes, with plain Links
-between them. The steps of one tape determine its piece of the pass, whatever the others hold.
+between them. The steps of one tape determine its segment of the pass, whatever the others hold.
 """
 
 import heapq
@@ -23,7 +23,7 @@ _Seeds = Sequence[tuple[Tensor, Tensor]]
 _Gradients = dict[Hashable, Tensor]
 
 
-def backpropagate_piecewise(
+def backpropagate_by_segments(
     seeds: _Seeds, wanted: Sequence[Tensor] | None, free: bool
 ) -> _Gradients | None:
     """Return the gradients of the leaves, or None if the graph needs the sweep over every Link.
@@ -33,12 +33,12 @@ def backpropagate_piecewise(
     leaves = None if wanted is None else set(wanted)
     if leaves and any(_place(x) is not x for x in leaves):
         return None
-    pieces = _find_pieces([y for y, _ in seeds])
-    if pieces is None:
+    segments = _find_segments([y for y, _ in seeds])
+    if segments is None:
         return None
     useful: set[Hashable] = set()
-    for piece in reversed(pieces):
-        if not piece.choose_inputs(leaves, useful):
+    for segment in reversed(segments):
+        if not segment.choose_inputs(leaves, useful):
             return None
     journal.disturb()  # The steps of the open tape do not show what lies behind it.
     grads: _Gradients = {}
@@ -47,9 +47,9 @@ def backpropagate_piecewise(
     try:
         for y, dy in seeds:
             add_gradient(grads, _place(y), dy)
-        pieces.reverse()
-        while pieces:  # Each is let go once it has been passed.
-            pieces.pop().pass_through(grads, free)
+        segments.reverse()
+        while segments:  # Each is let go once it has been passed.
+            segments.pop().pass_through(grads, free)
     finally:
         context.recording, context.differentiating = outer
     return grads
@@ -62,28 +62,28 @@ def _place(x: Tensor) -> Any:
     return x if x._link is None else (x._link, x.index)
 
 
-def _find_pieces(outputs: Sequence[Tensor]) -> list[Any] | None:
-    """Return the pieces behind `outputs`, latest first, or None if two depend on each other."""
+def _find_segments(outputs: Sequence[Tensor]) -> list[Any] | None:
+    """Return the segments behind `outputs`, latest first, or None if two depend on each other."""
     found: dict[Any, Any] = {}
     waiting: list[tuple[int, int, Any]] = []
-    pieces: list[Any] = []
+    segments: list[Any] = []
     while True:
         for x in outputs:
             if (place := _place(x)) is x:
                 continue
             maker, index = place
-            if (piece := found.get(maker)) is None:
-                piece = found[maker] = _OfTape(maker) if type(maker) is Tape else _OfLink(maker)
-                heapq.heappush(waiting, (-piece.serial, len(found), piece))
-            if pieces and piece.serial >= pieces[-1].serial:
+            if (segment := found.get(maker)) is None:
+                segment = found[maker] = _OfTape(maker) if type(maker) is Tape else _OfLink(maker)
+                heapq.heappush(waiting, (-segment.serial, len(found), segment))
+            if segments and segment.serial >= segments[-1].serial:
                 return None
-            piece.outputs[index] = x
+            segment.outputs[index] = x
         if not waiting:
-            return pieces
-        pieces.append(heapq.heappop(waiting)[2])
-        if not pieces[-1].is_intact():
+            return segments
+        segments.append(heapq.heappop(waiting)[2])
+        if not segments[-1].is_intact():
             return None
-        outputs = pieces[-1].find_inputs()
+        outputs = segments[-1].find_inputs()
 
 
 def _is_useful(x: Tensor, leaves: set[Tensor] | None, useful: set[Hashable]) -> bool:
@@ -174,10 +174,10 @@ class _OfTape:
         dys = {slot: grads.pop((tape, slot)) for slot in self.outputs if (tape, slot) in grads}
         if not (xs and dys):
             return
-        piece = self._record.piece(tuple(dys), tuple(self._inputs), free)
+        tape_pass = self._record.pass_for(tuple(dys), tuple(self._inputs), free)
         places = list(map(_place, xs))
         ys, totals = [self.outputs[slot] for slot in dys], list(map(grads.get, places))
-        found = piece.take(tape, ys, list(dys.values()), xs, totals)
+        found = tape_pass.take(tape, ys, list(dys.values()), xs, totals)
         grads.update([pair for pair in zip(places, found, strict=True) if pair[1] is not None])
 
 
@@ -219,20 +219,20 @@ class _Record:
     def __init__(self, last: Step) -> None:
         self._makers = by_slot(last.record())
         self._behind: dict[int, _Behind] = {}
-        self._pieces: dict[Hashable, _Piece] = {}
+        self._passes: dict[Hashable, _TapePass] = {}
 
     def behind(self, slot: int) -> _Behind:
         if slot not in self._behind:
             self._behind[slot] = _Behind(self._makers, slot)
         return self._behind[slot]
 
-    def piece(self, slots: tuple[int, ...], positions: tuple[int, ...], free: bool) -> "_Piece":
+    def pass_for(self, slots: tuple[int, ...], positions: tuple[int, ...], free: bool) -> "_TapePass":
         """Return the pass from the outputs in `slots` to the inputs at `positions`."""
         key = slots, positions, free
-        if key not in self._pieces:
+        if key not in self._passes:
             values = {value for slot in slots for value in self.behind(slot).values}
-            self._pieces[key] = _Piece(sorted(values), free)
-        return self._pieces[key]
+            self._passes[key] = _TapePass(sorted(values), free)
+        return self._passes[key]
 
 
 def _record_of(last: Step) -> _Record:
@@ -242,7 +242,7 @@ def _record_of(last: Step) -> _Record:
     return record
 
 
-class _Piece(Tracked):
+class _TapePass(Tracked):
     """Owns the traces of one pass through one record.
 
     A jump takes the arrays of a call's own tape from its arguments alone. So if the forward tape
@@ -260,13 +260,13 @@ class _Piece(Tracked):
     def take(self, tape: Tape, *arguments: list[Any]) -> list[Tensor | None]:
         """Return the gradients of `xs`, given `ys, dys, xs` and the totals of `xs` so far."""
         if tape.is_open:
-            return skip(self, _Piece._run, *arguments, None)
+            return skip(self, _TapePass._run, *arguments, None)
         tensors = tape.tensors_at(self._values, tape.index)
         operands = [
             x if x._array is not None or slot in self._recomputed else None
             for slot, x in zip(self._values, tensors, strict=True)
         ]
-        found = skip(self, _Piece._run, *arguments, operands)
+        found = skip(self, _TapePass._run, *arguments, operands)
         if self._free:
             tape.free_all(self._freed)
         return found
