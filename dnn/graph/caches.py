@@ -29,7 +29,8 @@ class _Holders(dict[type, bool]):
         bases = {base.__module__.partition(".")[0] for base in cls.__mro__}
         is_array = hasattr(cls, "__array_function__") and hasattr(cls, "__setitem__")
         is_plain = cls.__base__ is object and cls.__new__ is object.__new__
-        self[cls] = "dnn" not in bases and (is_array or is_container(cls) or is_plain)
+        is_users = "dnn" not in bases and not issubclass(cls, frozenset)
+        self[cls] = is_users and (is_array or is_container(cls) or is_plain)
         return self[cls]
 
 
@@ -80,7 +81,7 @@ class _Snapshot:
         for key, item in inner.items():
             if isinstance(result, _ITEMS):
                 result[key] = item
-            elif not isinstance(result, set | frozenset):
+            elif not isinstance(result, set):
                 object.__setattr__(result, key, item)
         return result
 
@@ -96,7 +97,7 @@ def _same(now: Any, before: list[Any]) -> bool:
 
 
 def _shallow_copy(value: Any) -> Any:
-    if isinstance(value, (*_ITEMS, set, frozenset, SimpleNamespace)):
+    if isinstance(value, (*_ITEMS, set, SimpleNamespace)):
         return copy.copy(value)
     twin = object.__new__(type(value))  # Its own `__copy__` or `__reduce__` may refuse.
     for name, item in fields(value).items():

@@ -88,7 +88,7 @@ class Layer(WeightOwner, Configurable):
     # their masks, or None to leave the call to the usual rules.
     _under_mask: Any = None
     _bookkeeping = frozenset(
-        {"_added_weights", "_as_defined", "_assigned", "_birth", "_built_with", "_first_shapes"}
+        {"_added_weights", "_as_defined", "_birth", "_built_with", "_first_shapes"}
     )
     _first_call: RememberedLink | None = None
     _first_shapes: Any = None
