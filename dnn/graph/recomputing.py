@@ -139,6 +139,7 @@ class _Promise(Tensor):
     def __init__(self, x: Tensor) -> None:
         self._link, self.index, self._requires_grad = x._link, x.index, True
         self._type = x._array_type
+        self._tape = self.mask = self._logits = None
 
     @property
     def _array(self) -> Array:

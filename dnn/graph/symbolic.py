@@ -123,12 +123,13 @@ _LEAVES = frozenset({Tensor, int, float, bool, str, type(None)})
 def has_symbolic(args: Sequence[Any], kwargs: dict[str, Any]) -> bool:
     """Tell whether any argument is, or holds, a symbolic tensor."""
     for value in (*args, *kwargs.values()) if kwargs else args:
-        kind = type(value)
-        if kind is SymbolicTensor:
-            return True
-        if (
-            kind not in _LEAVES
-            and isinstance(value, tree.CONTAINERS)
+        if (kind := type(value)) in _LEAVES:
+            continue
+        if kind is list or kind is tuple:
+            if not _LEAVES.issuperset(map(type, value)) and has_symbolic(value, {}):
+                return True
+        elif kind is SymbolicTensor or (
+            isinstance(value, tree.CONTAINERS)
             and (has_symbolic((), value) if isinstance(value, dict) else has_symbolic(value, {}))
         ):
             return True

@@ -111,7 +111,9 @@ def promote(*values: TensorLike, floating: bool = False) -> list[Tensor]:
     if isinstance(first, Tensor) and (dtype := first.dtype).kind == "f":
         promoted = []
         for value in values:
-            if type(value) is float or type(value) is int:
+            if type(value) is Tensor and value._array is None and value._type[1] is dtype:
+                promoted.append(value)
+            elif type(value) is float or type(value) is int:
                 promoted.append(wrap(dtype.type(value)))
             elif isinstance(value, Tensor) and value.dtype is dtype:
                 promoted.append(value)

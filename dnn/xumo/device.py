@@ -182,7 +182,8 @@ def current_module() -> Any:
 
 def gpu_in_use() -> bool:
     """Tell, at little cost, whether any array of this process might be on a GPU."""
-    return current_module() is not np or "cupy" in sys.modules
+    surely_on_cpu = _default is _CPU and not _gpu_was_current
+    return "cupy" in sys.modules or not (surely_on_cpu or current_module() is np)
 
 
 def prefer_card(number: int) -> None:

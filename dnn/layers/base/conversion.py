@@ -35,7 +35,7 @@ def are_ready(values: Iterable[Any], dtype: np.dtype[Any], options: bool = False
     for value in values:
         kind = type(value)
         if kind is Tensor:
-            if value.dtype is not dtype:
+            if (value._type[1] if value._array is None else value._array.dtype) is not dtype:
                 return False
         elif kind is list or kind is tuple:
             if not are_ready(value, dtype):

@@ -150,8 +150,8 @@ class Forms:
                 f"{layer.label} takes {len(names)} positional arguments, but got {len(args)}. "
                 "Pass several inputs as one list."
             )
-        if len(args) == 2 and not kwargs:  # A recurrent cell's, at every step.
-            return args[:1], {names[1]: args[1]}
+        if len(args) == 2 and names[1] not in kwargs:  # A recurrent cell's, at every step.
+            return args[:1], {names[1]: args[1], **kwargs}
         named = dict(zip(names[1:], args[1:], strict=False))
         for name in named.keys() & kwargs.keys():
             raise DNNTypeError(f"{layer.label} got `{name}` both by position and by name.")

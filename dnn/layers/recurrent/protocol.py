@@ -16,8 +16,6 @@ from dnn.layers.base import building
 from dnn.layers.base.layer import Layer
 from dnn.ops.nn.scan import States
 
-_TENSOR = {Tensor}
-
 
 def checked_cell(owner: Layer, name: str, cell: Any) -> Any:
     sizes = tree.flatten(getattr(cell, "state_size", None))
@@ -57,12 +55,12 @@ def advance(
     if type(result) is tuple and len(result) == 2 and type(result[0]) is Tensor:
         y, new = result
         # The usual answer, a flat list of tensors, needs no rearranging.
-        if (
-            type(new) is list
-            and len(new) == len(states)
-            and {*map(type, (*new, *states))} == _TENSOR
-        ):
-            return y, new.copy()
+        if type(new) is list and len(new) == len(states):
+            for state in (*new, *states):
+                if type(state) is not Tensor:
+                    break
+            else:
+                return y, new.copy()
     if not (isinstance(result, (list, tuple)) and len(result) == 2 and ops.is_tensor(result[0])):
         raise DNNTypeError(
             f"The `call` of {cell.label} must return `(output, states)`, with one tensor as the "
