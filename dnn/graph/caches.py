@@ -5,6 +5,7 @@ is filled in place, and a second call would overwrite what the first has cached 
 """
 
 import copy
+import sys
 import weakref
 from collections import UserDict, UserList, deque
 from operator import is_
@@ -28,7 +29,8 @@ class _Holders(dict[type, bool]):
             self.clear()
         bases = {base.__module__.partition(".")[0] for base in cls.__mro__}
         is_array = hasattr(cls, "__array_function__") and hasattr(cls, "__setitem__")
-        is_plain = cls.__base__ is object and cls.__new__ is object.__new__
+        is_plain = cls.__new__ is object.__new__  # type: ignore[comparison-overlap]
+        is_plain = is_plain and cls.__module__.partition(".")[0] not in sys.stdlib_module_names
         is_users = "dnn" not in bases and not issubclass(cls, frozenset)
         self[cls] = is_users and (is_array or is_container(cls) or is_plain)
         return self[cls]
@@ -41,7 +43,8 @@ class _Snapshot:
     """What an array, a container or a plain object holds at one moment."""
 
     def __init__(self, value: Any, thorough: bool, depth: int = 0) -> None:
-        self._value, self._copy = value, None
+        self._value = value
+        self._copy: Any = None
         self._inner: dict[Any, _Snapshot] = {}
         if xumo.is_array(value):
             if thorough or xumo.on_gpu(value):
@@ -60,7 +63,7 @@ class _Snapshot:
         if xumo.on_gpu(value):
             return on_gpu_too and not xumo.get_array_module(value).array_equal(value, before)
         if xumo.is_array(value):
-            return value.shape != before.shape or value.tobytes() != before.tobytes()
+            return bool(value.shape != before.shape or value.tobytes() != before.tobytes())
         now = contents(value)
         if (len(now) > _LONG or not costly_only) and not _same(now, self._items):
             return True
@@ -117,7 +120,7 @@ _habits: dict[int, _Habits] = {}
 
 
 class Caches:
-    """Those of one call, which begins when this is made. `node` is the call's copy of `original`."""
+    """Those of one call, which is about to run on `node`, a copy of `original`."""
 
     def __init__(self, original: Any, node: Any) -> None:
         if id(original) not in _habits:

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from dnn.core.garbage import uncollected
 from dnn.core import journal
 from dnn.core.errors import GraphError, warn
+from dnn.core.garbage import uncollected
 from dnn.core.journal import clock
 from dnn.graph.context import context
 from dnn.graph.tensor import Tensor, wrap

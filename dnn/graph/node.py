@@ -6,12 +6,12 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from dnn.graph.caches import Caches
 from dnn import xumo
 from dnn.core import journal, tree
 from dnn.core.errors import DNNShapeError, DNNTypeError, GraphError
 from dnn.core.seeds import KeyTape
 from dnn.graph.backward import backpropagate
+from dnn.graph.caches import Caches
 from dnn.graph.context import context, dry_run
 from dnn.graph.link import Link, edge, next_serial, record
 from dnn.graph.masking import lose_masks
@@ -32,8 +32,8 @@ class LayerNode:
     Neither may write to its arguments.
 
     Each call runs on a copy of the node, so attributes assigned in `forward_node` belong to that
-    call alone, as does what it stores in their containers. A node that also defines `call`, the same function in `dnn.ops`, can be
-    differentiated to any order.
+    call alone, as does what it stores in their containers. A node that also defines `call`, the
+    same function in `dnn.ops`, can be differentiated to any order.
 
     Attributes:
         needs_grad: For each argument of `forward_node`, whether its gradient is needed.

@@ -55,7 +55,8 @@ class Param(Tensor, sharing.Shared):
 
     _is_weight = True
     # In place of a Tensor's slots, since the undo log and the plans write to a weight's `vars`.
-    _array = _tape = _logits = mask = None
+    _array: Array = None
+    _tape = _logits = mask = None
     _requires_grad = False
     # Whether anybody else may hold the array. If not, a plan overwrites it with the next value.
     _exposed = True

@@ -178,7 +178,7 @@ class _OfTape:
         places = list(map(_place, xs))
         ys, totals = [self.outputs[slot] for slot in dys], list(map(grads.get, places))
         found = tape_pass.take(tape, ys, list(dys.values()), xs, totals)
-        grads.update([pair for pair in zip(places, found, strict=True) if pair[1] is not None])
+        grads.update([(p, dx) for p, dx in zip(places, found, strict=True) if dx is not None])
 
 
 def _is_up_to_date(tape: Tape, positions: Sequence[int]) -> bool:
@@ -200,7 +200,9 @@ class _Behind:
     """
 
     def __init__(self, makers: list[Step], slot: int) -> None:
-        steps, values, pending = set(), set(), [makers[slot]]
+        steps: set[int] = set()
+        values: set[int] = set()
+        pending = [makers[slot]]
         while pending:
             step = pending.pop()
             if step.tracked and step.op is not INPUT and step.slot not in steps:
@@ -226,7 +228,9 @@ class _Record:
             self._behind[slot] = _Behind(self._makers, slot)
         return self._behind[slot]
 
-    def pass_for(self, slots: tuple[int, ...], positions: tuple[int, ...], free: bool) -> "_TapePass":
+    def pass_for(
+        self, slots: tuple[int, ...], positions: tuple[int, ...], free: bool
+    ) -> "_TapePass":
         """Return the pass from the outputs in `slots` to the inputs at `positions`."""
         key = slots, positions, free
         if key not in self._passes:

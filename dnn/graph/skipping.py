@@ -11,9 +11,9 @@ from weakref import ref
 
 import numpy as np
 
-from dnn.core.garbage import uncollected
 from dnn import xumo
 from dnn.core import revision, tree
+from dnn.core.garbage import uncollected
 from dnn.core.journal import clock
 from dnn.graph.context import context
 from dnn.graph.jumps import Jump, Trace, UnskippableError, aside, signatures

@@ -5,14 +5,14 @@ whose results have all been dropped is never done.
 """
 
 import bisect
-from functools import partial
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from typing import Any
 from weakref import ref
 
 import numpy as np
 
-from dnn.core import journal, revision
+from dnn.core import journal
 from dnn.core.journal import clock
 from dnn.graph import flushing
 from dnn.graph.context import context, no_tape
@@ -294,7 +294,7 @@ class Tape:
             step = index.steps[slot]
             if step.op is INPUT:
                 tensor = self.sources[step.input_count - 1]
-            elif (tensor := index.tensors.get(slot, no_tape)()) is None:  # type: ignore[assignment]
+            elif (tensor := index.tensors.get(slot, no_tape)()) is None:
                 tensor = self.result(step.results[slot - step.slot])
                 tensor._array = self.values.get(slot)
             tensors.append(tensor)

@@ -30,7 +30,8 @@ def moments(
     if synchronized and 0 in axes and rows_are_divided():
         with no_grad():
             own = moments(widened(x), axes, keepdims)
-        return pooled_moments(x, axes, *own)
+        mean, variance = pooled_moments(x, axes, *own)
+        return mean, variance
     if not axes or sorted(axes) != list(range(x.ndim - 1)):
         return _moments(x, axes, keepdims)
     mean, variance = _MOMENTS(x)
