@@ -1,7 +1,9 @@
 """Keras-style deep learning on NumPy."""
 
-from dnn import ops  # noqa: F401  (It installs the operators of Tensor.)
-from dnn.core import exports
+from dnn.core import exports, garbage
+
+with garbage.uncollected():
+    from dnn import ops  # noqa: F401  (It installs the operators of Tensor.)
 
 __version__ = "0.1.0"
 

@@ -19,7 +19,8 @@ def members(cls: _Class) -> _Class:
     """Decorate a class, so that each member that `MEMBERS` lists for it explains its absence."""
     for names, advice in MEMBERS[cls.__name__]:
         for name in names.split():
-            setattr(cls, name, _Member(name, advice))
+            # Past any metaclass, which would analyse the class anew for each.
+            type.__setattr__(cls, name, _Member(name, advice))
     return cls
 
 

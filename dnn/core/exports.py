@@ -1,16 +1,20 @@
 """The names of a public module: imported on first use, or explained if only Keras has them."""
 
-import ast
 import importlib
 import os
+import re
 import sys
 from collections.abc import Callable, Mapping
 from typing import Any
 
 from dnn.core import absent
+from dnn.core.garbage import uncollected
 
 # For each name: a module, and its attribute or submodule.
 _Homes = Mapping[str, tuple[str, str]]
+# A stub has one name to a line. Parsing it with `ast` would take a tenth of the whole import.
+_IMPORT = re.compile(r"^from (\S+) import[\s(]+(?:(\w+) as (\w+)|\*)", re.MULTILINE)
+_ALIAS = re.compile(r"^(\w+) = (\w+)$", re.MULTILINE)
 
 
 def from_stub(package: str) -> tuple[Callable[[str], Any], Callable[[], list[str]], list[str]]:
@@ -19,15 +23,16 @@ def from_stub(package: str) -> tuple[Callable[[str], Any], Callable[[], list[str
     Type checkers and editors read the same stub, so each name is listed once.
     """
     # Without pathlib, which is slow to import.
-    with open(os.path.join(sys.modules[package].__path__[0], "__init__.pyi"), "rb") as stub:
-        statements = ast.parse(stub.read()).body
+    path = os.path.join(sys.modules[package].__path__[0], "__init__.pyi")
+    with open(path, encoding="utf-8") as stub:
+        text = stub.read()
     homes: dict[str, tuple[str, str]] = {}
-    for statement in statements:
-        match statement:
-            case ast.ImportFrom(module=str(module), names=names):
-                homes |= {name.asname or name.name: (module, name.name) for name in names}
-            case ast.Assign(targets=[ast.Name(id=alias)], value=ast.Name(id=original)):
-                homes[alias] = homes[original]
+    for module, member, name in _IMPORT.findall(text):
+        if name:
+            homes[name] = module, member
+        else:
+            homes |= {each: (module, each) for each in importlib.import_module(module).__all__}
+    homes |= {alias: homes[original] for alias, original in _ALIAS.findall(text)}
     exported = sorted(homes)
     return module_getattr(package, homes=homes), exported.copy, exported
 
@@ -43,10 +48,11 @@ def module_getattr(
     def look_up(name: str) -> Any:
         if homes and name in homes:
             home, member = homes[name]
-            if home == module:
-                value = importlib.import_module(f"{home}.{member}")
-            else:
-                value = getattr(importlib.import_module(home), member)
+            with uncollected():
+                if home == module:
+                    value = importlib.import_module(f"{home}.{member}")
+                else:
+                    value = getattr(importlib.import_module(home), member)
             setattr(sys.modules[module], name, value)
             return value
         explanation = absent.explain(like or module, name)

@@ -9,8 +9,8 @@ from contextlib import contextmanager
 def uncollected() -> Iterator[None]:
     """Put off garbage collection to the end of a block that runs no user's code.
 
-    Tracing and planning make thousands of objects, most of which are freed by the end. Collections
-    in between would take them for long-lived, and soon walk the whole heap for their sake.
+    Importing, tracing and planning make thousands of objects and no garbage. Collections in between
+    would find nothing, and would soon walk the whole heap.
     """
     enabled = gc.isenabled()
     gc.disable()

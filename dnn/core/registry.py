@@ -1,5 +1,6 @@
 """One lookup per family, from the strings that users write to classes and functions."""
 
+import importlib
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
@@ -11,10 +12,16 @@ _Entry = TypeVar("_Entry", bound=Callable[..., Any])
 
 
 class Registry:
-    """The members of one family, such as the initializers, by name."""
+    """The members of one family, such as the initializers, by name.
 
-    def __init__(self, family: str, fallback: "Registry | None" = None) -> None:
-        self.family = family
+    Args:
+        package: If the members are in several modules, the package that exports them all.
+    """
+
+    def __init__(
+        self, family: str, fallback: "Registry | None" = None, *, package: str | None = None
+    ) -> None:
+        self.family, self._package = family, package
         self._fallback = fallback
         self._entries: dict[str, Callable[..., Any]] = {}
 
@@ -56,7 +63,17 @@ class Registry:
             return self.get(config) if isinstance(config, str | dict) else config
 
     def _all(self) -> dict[str, Callable[..., Any]]:
-        return {**self._fallback._entries, **self._entries} if self._fallback else self._entries
+        if self._package:
+            self._import(lambda exported: True)
+            self._package = None
+        return {**self._fallback._all(), **self._entries} if self._fallback else self._entries
+
+    def _import(self, wanted: Callable[[str], bool]) -> None:
+        """Import the modules behind some of the exported names, and so register their members."""
+        if name := self._package:
+            package = importlib.import_module(name)
+            for exported in filter(wanted, package.__all__):
+                getattr(package, exported)
 
     def _find(self, name: str) -> Callable[..., Any] | None:
         entries = self._all()
@@ -64,7 +81,10 @@ class Registry:
 
     def _look_up(self, name: str) -> Any:
         # A user's object never changes what a built-in name means in another part of the model.
-        entry = self._all().get(name) or catalogue.custom(name) or self._find(name)
+        if name not in self._entries:
+            self._import(lambda exported: exported.lower() == name.lower())
+        entry = self._entries.get(name) or self._all().get(name)
+        entry = entry or catalogue.custom(name) or self._find(name)
         if entry is None:
             plural = self.family + ("es" if self.family.endswith("s") else "s")
             if explanation := absent.explain(f"dnn.{plural}", name):

@@ -5,7 +5,6 @@ from dnn.graph.context import enable_grad, no_grad
 from dnn.graph.debugging import debug_nans
 from dnn.graph.gradients import grad
 from dnn.graph.link import Link
-from dnn.graph.manager import GradManager
 from dnn.graph.node import LayerNode
 from dnn.graph.operand import Shape
 from dnn.graph.param import Param
@@ -13,7 +12,6 @@ from dnn.graph.symbolic import SymbolicTensor
 from dnn.graph.tensor import Tensor, TensorLike
 
 __all__ = [
-    "GradManager",
     "LayerNode",
     "Link",
     "Param",

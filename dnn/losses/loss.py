@@ -30,7 +30,7 @@ from dnn.losses.targets import check_encoded, require_a_class
 from dnn.ops.conversion import to_float, to_tensor
 from dnn.ops.ranks import scaled_up, sum_over_ranks
 
-registry = Registry("loss")
+registry = Registry("loss", package="dnn.losses")
 
 _REDUCTIONS = ("sum_over_batch_size", "mean", "mean_with_sample_weight", "sum", "none", None)
 

@@ -23,7 +23,7 @@ from dnn.losses.skipping import skip_metric
 from dnn.metrics.masks import given_the_mask
 from dnn.ops.conversion import to_tensor
 
-registry = Registry("metric", fallback=loss_registry)
+registry = Registry("metric", fallback=loss_registry, package="dnn.metrics")
 
 _OPTIMIZERS = ("iteration", "learning_rate")
 

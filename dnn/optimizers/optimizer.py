@@ -23,7 +23,7 @@ from dnn.optimizers import gradients, schedules, update
 from dnn.optimizers.fused import FusedUpdate
 from dnn.optimizers.state import Rate, StateOwner, host_value
 
-registry = Registry("optimizer")
+registry = Registry("optimizer", package="dnn.optimizers")
 serialize, deserialize = registry.serialize, registry.deserialize
 _revocable = ContextVar("revocable", default=False)
 
