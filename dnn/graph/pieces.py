@@ -9,10 +9,18 @@ from typing import Any, NamedTuple
 from dnn.graph.context import context
 from dnn.graph.link import Link, edge
 from dnn.graph.tensor import Tensor
+from dnn.ir.steps import Step
+from dnn.ir.types import ArrayType
 
 # Up to these, whole gradients are quicker.
 _FEW_READS, _FEW_ELEMENTS = 4, 8192
 _MOST_VIEWS = 3
+
+
+def is_small_read(step: Step, source: ArrayType) -> bool:
+    """Tell whether a step reads so little of `source` that its gradient may be kept as a piece."""
+    reads = getattr(step.op, "_sum_of_pieces", None) is not None
+    return reads and source.size >= max(_FEW_ELEMENTS, 4 * step.types[0].size)
 
 
 class Piece(NamedTuple):

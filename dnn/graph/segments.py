@@ -13,6 +13,7 @@ from dnn.core.revision import Tracked
 from dnn.graph.backward import add_gradient, backpropagate, pull_back
 from dnn.graph.context import context
 from dnn.graph.link import Link, edge
+from dnn.graph.pieces import is_small_read
 from dnn.graph.skipping import skip
 from dnn.graph.tape import Tape
 from dnn.graph.tensor import Tensor
@@ -21,6 +22,7 @@ from dnn.ir.steps import Step, by_slot
 
 _Seeds = Sequence[tuple[Tensor, Tensor]]
 _Gradients = dict[Hashable, Tensor]
+_FEW_READERS = 12
 
 
 def backpropagate_by_segments(
@@ -36,6 +38,8 @@ def backpropagate_by_segments(
     segments = _find_segments([y for y, _ in seeds])
     if segments is None:
         return None
+    if len(segments) > _FEW_READERS and sum(s.reads_little() for s in segments) > _FEW_READERS:
+        return None  # A loop over `x[:, t]`, whose pieces only one sweep can add up together.
     useful: set[Hashable] = set()
     for segment in reversed(segments):
         if not segment.choose_inputs(leaves, useful):
@@ -106,6 +110,9 @@ class _OfLink:
     def find_inputs(self) -> Sequence[Tensor]:
         return self._link.inputs
 
+    def reads_little(self) -> bool:
+        return self._link.layer_node._sum_of_pieces is not None  # type: ignore[union-attr]
+
     def choose_inputs(self, leaves: set[Tensor] | None, useful: set[Hashable]) -> bool:
         link = self._link
         self._needs = tuple(
@@ -155,6 +162,9 @@ class _OfTape:
         self._inputs = {p: sources[p] for behind in self._behind for p in behind.positions}
         return list(self._inputs.values())
 
+    def reads_little(self) -> bool:
+        return any(behind.reads_little for behind in self._behind)
+
     def choose_inputs(self, leaves: set[Tensor] | None, useful: set[Hashable]) -> bool:
         tape, found = self._tape, self._inputs
         self._inputs = inputs = {
@@ -203,12 +213,15 @@ class _Behind:
         steps: set[int] = set()
         values: set[int] = set()
         pending = [makers[slot]]
+        self.reads_little = False
         while pending:
             step = pending.pop()
             if step.tracked and step.op is not INPUT and step.slot not in steps:
                 steps.add(step.slot)
                 values.update(step.inputs, range(step.slot, step.end))
                 pending += [makers[operand] for operand in step.inputs]
+                source = makers[step.inputs[0]]
+                self.reads_little |= is_small_read(step, source.types[step.inputs[0] - source.slot])
         inputs = [makers[value] for value in sorted(values) if makers[value].op is INPUT]
         self.steps, self.values = steps, values
         self.read = [step.input_count - 1 for step in inputs]
