@@ -14,6 +14,7 @@ from typing import Any
 
 from dnn import xumo
 from dnn.core.members import contents, entries, fields, is_container
+from dnn.graph.lending import Writes
 
 # Arrays and long containers are costly to copy. So they are followed only for the first few calls,
 # and from then on in the attributes where one of those has changed them.
@@ -114,6 +115,7 @@ class _Habits:
     def __init__(self) -> None:
         self.calls = 0
         self.refilled: set[str] = set()
+        self.writes = Writes()
 
 
 _habits: dict[int, _Habits] = {}
@@ -128,6 +130,7 @@ class Caches:
             weakref.finalize(original, _habits.pop, id(original), None)
         self._habits = habits = _habits[id(original)]
         habits.calls = self._number = habits.calls + 1
+        self.loan = habits.writes.loan(True in node.needs_grad)
         self._on_trial = habits.calls <= _TRIAL_CALLS
         self._shared = {name: value for name, value in _attributes(node) if _holders[type(value)]}
         self._snapshots = self._take() if self._on_trial else {}

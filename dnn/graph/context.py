@@ -48,6 +48,9 @@ class Context(threading.local):
     lenient = False
     """Whether conversions to NumPy are harmless, because the gradient is given by hand."""
 
+    lending = True
+    """Whether a node pair may be given copies, which would hide its writes from `check_layer`."""
+
     debugging = False
     """Whether each node's results are checked for NaN and infinity."""
 

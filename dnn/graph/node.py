@@ -29,7 +29,7 @@ class LayerNode:
 
     `forward_node(*xs)` returns an array, or a tuple of them. `backward_node(*dys)` gets one
     gradient per output (zeros for one that was not used) and returns one per input, or None.
-    Neither may write to its arguments.
+    Neither may write to a weight.
 
     Each call runs on a copy of the node, so attributes assigned in `forward_node` belong to that
     call alone, as does what it stores in their containers. A node that also defines `call`, the
@@ -87,13 +87,18 @@ class LayerNode:
         ]
         if not hasattr(self, "backward_node"):
             raise GraphError(f"{self.label} defines `forward_node` but no `backward_node`.")
+        loan = None
         if self._caches is not None:
             self._caches.restore(self)
+            if loan := self._caches.loan:
+                arrays = loan.copies(arrays)
         try:
             dxs = self.backward_node(*arrays)
         except Exception as error:
             error.add_note(f"Raised in `backward_node` of {self.label}.")
             raise
+        if loan:
+            loan.check(self.label)
         if not isinstance(dxs, (tuple, list)):
             dxs = (dxs,)
         if len(dxs) != len(needs):
@@ -120,12 +125,18 @@ class LayerNode:
         if True in self.needs_grad:
             own(inputs)
         caches = None if context.dry_run else Caches(original, self)
+        arrays, loan = [x._data for x in inputs], caches and caches.loan
+        if loan:
+            arrays = loan.copies(arrays, inputs)
         with KeyTape() as self._keys:
-            result = self.forward_node(*[x._data for x in inputs], **options)
+            result = self.forward_node(*arrays, **options)
         several = isinstance(result, (tuple, list))
         arrays = [self._checked_array("forward_node", y) for y in (result if several else [result])]
         if caches is not None:
             arrays, self._caches = caches.end_forward(self, arrays), caches
+        if loan:
+            loan.check(self.label)
+            arrays = loan.copies(arrays)  # The node may have saved them.
         outputs = record(self, inputs, arrays, options)
         return tuple(outputs) if several else outputs[0]
 

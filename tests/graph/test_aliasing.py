@@ -172,6 +172,53 @@ def test_an_array_that_is_wired_into_a_model_may_be_refilled():
     assert [y.numpy().max() for y in dnn.Model(x, outputs)(np.ones((1, 2)))] == [1, 2]
 
 
+class InPlaceReLU(layers.Layer):
+    def forward_node(self, x):
+        self.negative = x < 0
+        x *= ~self.negative
+        return x
+
+    def backward_node(self, dy):
+        dy *= ~self.negative
+        return dy
+
+
+class SpendsItsOutput(layers.Layer):
+    def forward_node(self, x):
+        self.y = x * (x > 0)
+        return self.y
+
+    def backward_node(self, dy):
+        self.y[...] = self.y > 0
+        return dy * self.y
+
+
+@pytest.mark.parametrize("kind", [InPlaceReLU, SpendsItsOutput])
+def test_a_node_pair_may_write_into_what_it_is_given(kind):
+    layer = kind()
+    for _ in range(8):
+        x = dnn.Tensor([[-1.0, 2.0]], requires_grad=True)
+        y = layer(x)
+        assert_array_equal(dnn.grad(y + x * x, x)[0].numpy(), [[-2, 5]])
+        assert_array_equal([x.numpy(), y.numpy()], [[[-1, 2]], [[0, 2]]])
+
+
+def test_a_node_pair_may_not_write_into_a_weight():
+    class Decays(layers.Layer):
+        def build(self, shape):
+            self.gain = self.add_weight((), "ones", name="gain")
+
+        def forward_node(self, x, gain):
+            gain *= 0.5
+            return x * gain
+
+    layer = Decays()
+    for _ in range(6):
+        with pytest.raises(dnn.GraphError, match=r"gain.*assign"):
+            layer(np.ones((1, 2)))
+    assert layer.gain.item() == 1
+
+
 def test_a_batch_buffer_may_be_refilled_between_calls():
     dense, buffer, total = layers.Dense(1), filled([0, 0]), 0
     for value in range(1, 5):

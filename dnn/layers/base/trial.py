@@ -13,6 +13,7 @@ from dnn import xumo
 from dnn.core import tree
 from dnn.core.errors import DNNTypeError
 from dnn.graph.context import dry_run
+from dnn.graph.read_only import copy_of
 from dnn.graph.tensor import as_array
 from dnn.layers.base import pair
 from dnn.layers.base.forms import Forms
@@ -85,7 +86,7 @@ class _Trial:
         twin, forward = self._twin, None
         with suppress(Exception), dry_run(observer=None):
             inputs, options = pair.separate(twin, args, options)
-            arrays = [x._data for x in inputs + self._layer._pair_weights()]
+            arrays = [copy_of(x._data) for x in inputs + self._layer._pair_weights()]
             vars(twin).update(_per_call=True, needs_grad=tuple(x.dtype.kind == "f" for x in arrays))
             ys = tree.flatten(twin.forward_node(*arrays, **options))
             forward = self.used.copy()
