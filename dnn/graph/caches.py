@@ -170,5 +170,6 @@ def _attributes(node: Any) -> list[tuple[str, Any]]:
         if not base.__module__.startswith(("dnn.", "builtins")):
             found.update(vars(base))
     found.update(vars(node))
+    del found["needs_grad"]
     own = node._bookkeeping
     return [(name, x) for name, x in found.items() if name not in own and name[:2] != "__"]

@@ -48,8 +48,8 @@ class Context(threading.local):
     lenient = False
     """Whether conversions to NumPy are harmless, because the gradient is given by hand."""
 
-    lending = True
-    """Whether a node pair may be given copies, which would hide its writes from `check_layer`."""
+    isolating = True
+    """Whether a node pair's calls are kept apart, which would hide its writes from `check_layer`."""
 
     debugging = False
     """Whether each node's results are checked for NaN and infinity."""

@@ -5,7 +5,6 @@ from typing import Any
 
 from dnn import xumo
 from dnn.core.errors import GraphError
-from dnn.graph.context import context
 from dnn.graph.read_only import copy_of
 from dnn.graph.tensor import Tensor
 from dnn.xumo import Array
@@ -23,7 +22,7 @@ class Writes:
 
     def loan(self, linked: bool) -> "Loan | None":
         """Return the Loan of a call, or None if it can have the arrays themselves."""
-        if (self.seen or self.trials[linked] < _TRIALS) and context.lending:
+        if self.seen or self.trials[linked] < _TRIALS:
             self.trials[linked] += 1
             return Loan(self)
         return None

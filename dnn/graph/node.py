@@ -80,7 +80,6 @@ class LayerNode:
         journal.disturb()
         if context.recording:
             return self._pull_back_by_replay(link, dys, needs)
-        self.needs_grad = needs
         arrays = [
             xumo.get_array_module(y).zeros_like(y) if dy is None else dy._data
             for dy, y in zip(dys, link.outputs, strict=True)
@@ -92,6 +91,7 @@ class LayerNode:
             self._caches.restore(self)
             if loan := self._caches.loan:
                 arrays = loan.copies(arrays)
+        self.needs_grad = needs
         try:
             dxs = self.backward_node(*arrays)
         except Exception as error:
@@ -124,7 +124,7 @@ class LayerNode:
         self.needs_grad = tuple([recording and x.requires_grad for x in inputs])
         if True in self.needs_grad:
             own(inputs)
-        caches = None if context.dry_run else Caches(original, self)
+        caches = Caches(original, self) if context.isolating and not context.dry_run else None
         arrays, loan = [x._data for x in inputs], caches and caches.loan
         if loan:
             arrays = loan.copies(arrays, inputs)

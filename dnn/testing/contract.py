@@ -90,7 +90,7 @@ def _run_check(check: "_Check", subject: Subject, case: Case, training: bool) ->
     # On a GPU, each set's name stands for the same CUDA kernels.
     paths = ("portable", *(sets[-1:] if xumo.use_cupy() else sets))
     for path in paths if check in _ON_EVERY_PATH else (kernels.selected(),):
-        with kernels.use(path), overriding(lending=False):
+        with kernels.use(path), overriding(isolating=False):
             try:
                 check(subject, case.where(kernels=path), training)
             except (CheckError, NondifferentiableError):

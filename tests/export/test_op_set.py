@@ -20,7 +20,7 @@ AS_FUNCTIONS = "conv conv_transpose depthwise_conv"
 NEVER_RECORDED = """
     input write reject advise atomic free pooled_batch_norm packed_recurrent scatter_rows
     adam_update sgd_update not_finite running_counts column_totals mean_over_ranks
-    merge_rows squared_norm add_pieces
+    merge_rows squared_norm add_pieces pack
 """
 REFUSED = """
     signbit left_shift right_shift cumprod last_mentions farmhash warp

@@ -96,6 +96,8 @@ def test_an_op_does_not_flush(case, flushes):
 
 
 def test_these_ops_alone_have_no_shape_rule():
+    for name in ops.__all__:  # Their modules are imported on first use.
+        getattr(ops, name)
     formulas = {name: op for name, op in OPS.items() if op.forward is not None}
     formulas.pop("mean_over_ranks", None)  # It talks to other processes.
     assert {name for name, op in formulas.items() if op.infer is None} == MAY_FAIL
@@ -118,7 +120,9 @@ DRAWS = {
 
 @pytest.mark.parametrize("name", DRAWS)
 def test_a_recorded_draw_equals_one_made_at_once(name, flushes):
-    x, known = np.linspace(0.1, 0.9, 24, dtype="float32").reshape(6, 4), set(OPS)
+    x = np.linspace(0.1, 0.9, 24, dtype="float32").reshape(6, 4)
+    DRAWS[name](dnn.Tensor(x), random.SeedGenerator(0))  # This imports what it needs.
+    known = set(OPS)
     first, second = random.SeedGenerator(1), random.SeedGenerator(1)
     with recording(), dnn.core.journal.Transaction():
         found = [DRAWS[name](pending(x), first) for _ in range(3)]

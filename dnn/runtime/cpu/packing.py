@@ -99,7 +99,11 @@ def _describe(node: Node) -> tuple[_Packing, list[Value]]:
     return packing, [before_reshapes(value) for value in (kernel, *vectors) if value is not None]
 
 
-_PACK = Op("pack", lambda xp, matrix: cpu.pack(matrix))
+def _packed_matrix(matrix: ArrayType) -> ArrayType:
+    return packed_type("matmul", matrix.shape)
+
+
+_PACK = Op("pack", lambda xp, matrix: cpu.pack(matrix), _packed_matrix)
 _MANY_PRODUCTS, _FEW_ROWS, _SMALL_MATRIX = 8, 64, 2**15
 
 
@@ -116,7 +120,7 @@ def pack_shared_matrices(flow: Dataflow) -> None:
         if node in shared:
             first, matrix, *others = node.inputs
             if matrix not in packed:
-                nodes.append(Node(_PACK, [matrix], {}, [packed_type("matmul", matrix.type.shape)]))
+                nodes.append(Node(_PACK, [matrix], {}, [_packed_matrix(matrix.type)]))
                 nodes[-1].origins, packed[matrix] = node.origins, nodes[-1].outputs[0]
             node.inputs = [first, packed[matrix], *others]
             node.options = node.options | {"packed": True}

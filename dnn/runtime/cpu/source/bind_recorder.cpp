@@ -127,7 +127,9 @@ Object wrap(PyObject* array) {
   Object tensor = own(PyType_GenericAlloc(reinterpret_cast<PyTypeObject*>(tensor_type), 0));
   set(tensor.get(), name._array, array);
   set(tensor.get(), name._requires_grad, Py_False);
-  for (const Name* none : {&name._tape, &name.mask, &name._logits}) set(tensor.get(), *none, Py_None);
+  for (const Name* none : {&name._tape, &name.mask, &name._logits}) {
+    set(tensor.get(), *none, Py_None);
+  }
   return tensor;
 }
 

@@ -1,9 +1,9 @@
 // Shares a long run of small instructions between two threads.
 //
 // A loop over time gives thousands of instructions that are each too small to share. But most treat
-// each row alone, so one thread can take the first half of the rows through all of them, and another
-// the second half, with no wait in between. What needs all the rows, such as a weight's gradient,
-// moves to a later stage. Every result keeps its bits, so it does not matter where a run ends.
+// each row alone, so one thread can take the first half of the rows through all of them, and the
+// other the second half, with no wait in between. What needs all the rows, such as a weight's
+// gradient, moves to a later stage. Results keep their bits, so it does not matter where runs end.
 #include <array>
 
 #include "parser.h"
@@ -73,7 +73,7 @@ class Splitter {
     const Instruction& instruction = given_[number];
     const auto* map = std::get_if<Map>(&instruction.action);
     if (!map && !std::holds_alternative<MatmulInstruction>(instruction.action)) return false;
-    if (threads_for(instruction.work) > 1 || (map && threads_for(2.0 * map->size) > 1)) return false;
+    if (threads_for(std::max(instruction.work, map ? 2.0 * map->size : 0)) > 1) return false;
     for (const Touch& touch : instruction.touches) {
       const BufferPlan& buffer = parser_.program.buffers[touch.buffer];
       if (!touch.writes) continue;
@@ -225,7 +225,7 @@ class Splitter {
       matmul ? jobs.push_back(matmul_job(i, *matmul)) : add_map(i, jobs);
     }
     const auto loads = assign_stages(jobs);
-    const auto pays = [](const auto& load) { return 2 * std::min(load[0], load[1]) >= kMinStageWork; };
+    const auto pays = [](auto load) { return 2 * std::min(load[0], load[1]) >= kMinStageWork; };
     if (std::none_of(loads.begin(), loads.end(), pays)) return false;
     std::stable_sort(jobs.begin(), jobs.end(), [](auto& a, auto& b) { return a.stage < b.stage; });
     for (auto job = jobs.begin(); job != jobs.end();) {

@@ -49,7 +49,7 @@ using Kernel = std::variant<CheckInstruction, Map, MatmulInstruction, CallInstru
 struct Touch {
   int buffer;
   bool writes = false;      // by a map or a product
-  bool own_halves = false;  // whether each of the instruction's `halves` keeps to that of the buffer
+  bool own_halves = false;  // whether each of its `halves` keeps to that half of the buffer
 };
 
 struct Instruction {

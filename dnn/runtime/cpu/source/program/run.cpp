@@ -138,7 +138,8 @@ class Execution {
   // The layout of a packed kernel depends on the instruction set, which may change between runs.
   void check_packed_kernels() const {
     for (const Instruction& instruction : program_.instructions) {
-      const Kernel& kernel = instruction.halves.empty() ? instruction.action : instruction.halves[0];
+      const auto& halves = instruction.halves;
+      const Kernel& kernel = halves.empty() ? instruction.action : halves[0];
       const auto* matmul = std::get_if<MatmulInstruction>(&kernel);
       if (!matmul || matmul->packed_floats < 0) continue;
       const PackedShape packed = kernels_.packed_shape(matmul->shape.columns);
@@ -200,7 +201,8 @@ class Execution {
   Clock::time_point now() const { return seconds_ ? Clock::now() : Clock::time_point(); }
 
   void count_time(const Instruction& instruction, Clock::time_point start) {
-    if (seconds_) seconds_[instruction.origin] += std::chrono::duration<double>(now() - start).count();
+    if (!seconds_) return;
+    seconds_[instruction.origin] += std::chrono::duration<double>(now() - start).count();
   }
 
   void run_stage(const Instruction* begin, const Instruction* end, Unlocked& unlocked) {
