@@ -40,6 +40,7 @@ ABSENT_ARGUMENTS = {
 HOOKS = {"build", "call", "compute_mask", "compute_output_shape", "inner_loop", "update_step"}
 HOOKS |= {"predict_step", "test_step", "train_step"}
 OTHER_DEFAULTS = {"Model.export.format", "Sequential.export.format"}
+OTHER_DEFAULTS |= {f"{kind}_dataset_from_directory.follow_links" for kind in ("image", "text")}
 # Keras's classes have these, whereas in dnn an instance or a subclass supplies them.
 ASSIGNED = {"AUC": {"thresholds"}, "Layer": {"call"}, "Wrapper": {"call"}, "Variable": {"name"}}
 DOCS = Path(__file__).parents[1] / "docs"

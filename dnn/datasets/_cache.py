@@ -5,6 +5,7 @@ import os
 import re
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple, TypeAlias
 from urllib.parse import urlsplit
@@ -92,6 +93,11 @@ def get_file(
         raise arguments.invalid("get_file", "fname", expected, fname)
     base = cache_folder() if cache_dir is None else Path(cache_dir).expanduser()
     path = folder = base / cache_subdir / name
+    # Two URLs that end in one name are two files, unless the caller has named or identified it.
+    record = base / ".origins" / _digest(os.path.join(cache_subdir, name))
+    is_taken = record.is_file() and record.read_text("ascii") != _digest(origin)
+    if is_taken and not (fname or is_intact or force_download):
+        path = folder = path.parent / _digest(origin) / name
     if extract or untar:
         if fname and "." in name:
             folder = _folder_for(path)
@@ -104,11 +110,20 @@ def get_file(
         )
     if force_download or not path.is_file() or (is_intact and not is_intact(path)):
         download(origin, path, is_intact, again=force_download, archive=folder != path)
+        if path.parent == base / cache_subdir:
+            with suppress(OSError):  # Only `cache_subdir` has to be writable.
+                record.parent.mkdir(parents=True, exist_ok=True)
+                record.write_text(_digest(origin), "ascii")
     if extract or untar:
         from dnn.datasets._archives import unpack
 
         unpack(path, folder, formats)
     return str(folder)
+
+
+def _digest(text: str) -> str:
+    """Return a short name for a URL, which gives away none of its credentials."""
+    return hashlib.sha256(os.fsencode(text)).hexdigest()[:16]
 
 
 def _folder_for(archive: Path) -> Path:

@@ -49,7 +49,7 @@ class Context(threading.local):
     """Whether conversions to NumPy are harmless, because the gradient is given by hand."""
 
     isolating = True
-    """Whether a node pair's calls are kept apart, which would hide its writes from `check_layer`."""
+    """Whether a node pair's calls are kept apart, which would hide faults from `check_layer`."""
 
     debugging = False
     """Whether each node's results are checked for NaN and infinity."""

@@ -40,7 +40,9 @@ def get(server):
 
 
 def tree(folder):
-    files = (path for path in Path(folder).rglob("*") if not path.is_dir())
+    """The files in a folder, apart from the cache's notes of where each came from."""
+    paths = (path for path in Path(folder).rglob("*") if path.parent.name != ".origins")
+    files = (path for path in paths if not path.is_dir())
     return {path.relative_to(folder).as_posix(): path.read_bytes() for path in files}
 
 
@@ -361,3 +363,14 @@ def test_links_that_stay_inside_are_unpacked(server, kind):
         for name in ("d/last/a", "e/all/last/a", "top", "d/here/v1/a"):
             assert (folder / name).read_bytes() == b"1"
         assert os.readlink(folder / "d/gone") == "v0"
+
+
+def test_two_urls_that_end_in_one_name_give_two_files(tmp_path):
+    urls = []
+    for part in ("train", "test"):
+        (tmp_path / part).mkdir()
+        (tmp_path / part / "rows.csv").write_text(part)
+        urls.append((tmp_path / part / "rows.csv").as_uri())
+    paths = [Path(get_file(origin=url, cache_dir=tmp_path / "cache")) for url in urls * 2]
+    assert [path.read_text() for path in paths] == ["train", "test"] * 2
+    assert paths[0] == tmp_path / "cache" / "datasets" / "rows.csv"

@@ -136,8 +136,8 @@ def test_model_checkpoint_writes_an_archive(path):
     fit(model, 1, callbacks=[dnn.callbacks.ModelCheckpoint(path, "loss", save_best_only=True)])
     assert_same(keras.saving.load_model(path, compile=False).get_weights(), model.get_weights())
     worse = helpers.compiled(helpers.sequential(), loss_weights=[9.0])
-    with pytest.warns(DNNWarning, match="still holds the model of an earlier run"):
-        fit(worse, callbacks=[dnn.callbacks.ModelCheckpoint(path, "loss", save_best_only=True)])
+    fit(worse, callbacks=[dnn.callbacks.ModelCheckpoint(path, "loss", save_best_only=True)])
+    path = path.with_name(f"earlier-1-{path.name}")
     worse.load_weights(path)
     assert_same(worse.get_weights(), model.get_weights())
     assert_go_on_alike(load_model(path), model)

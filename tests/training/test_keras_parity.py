@@ -153,7 +153,7 @@ def parameters(function):
     ],
 )
 def test_methods_have_the_same_signatures(method):
-    own = [("validation_sampling", "tail"), ("validation_seed", 0)] * (method == "fit")
+    own = [("validation_sampling", "auto"), ("validation_seed", 0)] * (method == "fit")
     assert parameters(getattr(dnn.Model, method)) == parameters(getattr(keras.Model, method)) + own
 
 
