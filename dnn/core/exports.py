@@ -17,7 +17,9 @@ _IMPORT = re.compile(r"^from (\S+) import[\s(]+(?:(\w+) as (\w+)|\*)", re.MULTIL
 _ALIAS = re.compile(r"^(\w+) = (\w+)$", re.MULTILINE)
 
 
-def from_stub(package: str) -> tuple[Callable[[str], Any], Callable[[], list[str]], list[str]]:
+def from_stub(
+    package: str, *, like: str | None = None
+) -> tuple[Callable[[str], Any], Callable[[], list[str]], list[str]]:
     """Return `__getattr__`, `__dir__` and `__all__` for the names in a package's `__init__.pyi`.
 
     Type checkers and editors read the same stub, so each name is listed once.
@@ -34,7 +36,7 @@ def from_stub(package: str) -> tuple[Callable[[str], Any], Callable[[], list[str
             homes |= {each: (module, each) for each in importlib.import_module(module).__all__}
     homes |= {alias: homes[original] for alias, original in _ALIAS.findall(text)}
     exported = sorted(homes)
-    return module_getattr(package, homes=homes), exported.copy, exported
+    return module_getattr(package, like=like, homes=homes), exported.copy, exported
 
 
 def module_getattr(

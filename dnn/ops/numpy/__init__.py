@@ -2,4 +2,4 @@
 
 from dnn.core import exports
 
-__getattr__, __dir__, __all__ = exports.from_stub(__name__)
+__getattr__, __dir__, __all__ = exports.from_stub(__name__, like="dnn.ops")
