@@ -41,7 +41,8 @@ def backpropagate(
     targets = None if wanted is None else set(map(edge, wanted))
     kept = (targets or set()) if retained is None else set(map(edge, retained))
     links = _reachable([y for y, _ in seeds], max(floor, _floor(wanted)), within)
-    steps = _plan(links, targets, lambda x: edge(x) in kept)
+    # The gradients of a tape's inputs are only handed on, so a shortcut may go round them.
+    steps = _plan(links, targets, lambda x: within is None and edge(x) in kept)
     del links  # So that each can be freed once it is passed.
     tapes = {link._tape for link, _ in steps if free and isinstance(link, RecordedLink)}
     grads: dict[Hashable, Tensor] = {}

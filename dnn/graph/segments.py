@@ -279,8 +279,8 @@ class _TapePass(Tracked):
         if tape.is_open:
             return skip(self, _TapePass._run, *arguments, None)
         tensors = tape.tensors_at(self._values, tape.index)
-        operands = [
-            x if x._array is not None or slot in self._recomputed else None
+        operands = [  # Leaving out one whose `data` is new makes the pass run, and explain that.
+            x if (x._array is not None or slot in self._recomputed) and x._assigned_at < 0 else None
             for slot, x in zip(self._values, tensors, strict=True)
         ]
         found = skip(self, _TapePass._run, *arguments, operands)

@@ -111,3 +111,31 @@ def test_a_skipped_pass_frees_the_graph_and_notices_a_changed_weight():
     weight.assign(np.zeros(3))
     with pytest.raises(dnn.DNNError, match="has changed since"):
         total.backward()
+
+
+@pytest.mark.parametrize("activation", [ops.softmax, ops.sigmoid])
+def test_a_loss_goes_by_the_logits_after_the_probabilities_have_been_read(activation):
+    logits, target = dnn.Variable([[40.0, -40.0]]), np.array([[0, 1]], "float32")
+    loss = ops.categorical_crossentropy if activation is ops.softmax else ops.binary_crossentropy
+    for _ in range(4):
+        probabilities = activation(logits * 1.0)
+        expected = probabilities.numpy() - target
+        assert_allclose(dnn.grad(loss(target, probabilities), logits)[0].numpy(), expected)
+
+
+def test_a_skipped_pass_notices_new_data_in_a_constant_that_the_tape_computed():
+    weight = dnn.Variable(np.ones(3, "float32"))
+
+    def forward():
+        scale = (weight * 2).detach() * 3
+        total = ops.sum(weight * scale)
+        total.item()
+        return scale, total
+
+    for _ in range(4):
+        scale, total = forward()
+        dnn.grad(total, weight)
+    scale, total = forward()
+    scale.data = np.zeros(3, "float32")
+    with pytest.raises(dnn.DNNError, match="has been assigned since"):
+        dnn.grad(total, weight)
