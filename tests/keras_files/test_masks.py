@@ -35,6 +35,7 @@ BODIES = {
     "state": lambda L, h: L.RepeatVector(2)(L.SimpleRNN(2)(h, initial_state=L.SimpleRNN(2)(h))),
     "beside no mask": lambda L, h: L.Concatenate()([h, h * 2]),
     "over steps": lambda L, h: L.LayerNormalization((1, 2))(h),
+    "summed up": lambda L, h: L.Conv1D(2, 2)(L.RepeatVector(3)(L.SimpleRNN(2)(h))),
     "root mean square": lambda L, h: L.RMSNormalization()(h),
 }
 
@@ -71,6 +72,17 @@ def test_writing_warns_where_keras_would_predict_otherwise(name, tmp_path, recwa
     differs = abs(theirs - ours(TOKENS).numpy()).max() > 1e-4
     assert differs == any("predict otherwise" in str(w.message) for w in recwarn)
     assert_close(load_model(tmp_path / "ours.keras")(TOKENS), ours(TOKENS))
+
+
+@pytest.mark.parametrize("connected", [False, True])
+def test_the_warning_follows_the_connections_into_a_nested_model(connected, tmp_path, recwarn):
+    tokens, signal = dnn.Input((5,), dtype="int32"), dnn.Input((5, 2))
+    words = dnn.layers.Embedding(5, 2, mask_zero=True)(tokens)
+    inner = dnn.Sequential([dnn.layers.Conv1D(2, 2), dnn.layers.GlobalMaxPooling1D()])
+    first, second = (signal, words) if connected else (words, signal)
+    outputs = [dnn.layers.SimpleRNN(2)(first), inner(second)]
+    dnn.Model([tokens, signal], outputs).save(tmp_path / "m.keras")
+    assert connected == any("predict otherwise" in str(w.message) for w in recwarn)
 
 
 def test_keras_2_masks_a_sum_where_any_term_is_masked(tmp_path):

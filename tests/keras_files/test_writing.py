@@ -58,8 +58,6 @@ def without_checkpoint(path):
     return repack(path, path.with_name("bare.keras"), {"dnn/checkpoint.h5": None})
 
 
-# The warning looks only at the order of the layers, and these are not connected.
-@pytest.mark.filterwarnings("ignore:dnn gives .* the mask of its input")
 @pytest.mark.parametrize("part", range(6))
 def test_the_catalogue_goes_to_keras_and_comes_back(part, path):
     """One model holds many layers, since JAX takes long to compile each model."""
