@@ -10,6 +10,7 @@ import numpy as np
 from dnn import xumo
 from dnn.core import arguments, checks, exports
 from dnn.core.errors import DNNShapeError, DNNValueError
+from dnn.graph.checks import reject
 from dnn.graph.context import context
 from dnn.graph.tensor import Tensor, TensorLike
 from dnn.ops.axes import Axes, many_axes
@@ -196,25 +197,50 @@ def _gaps(values: Any) -> Any:
     return values[..., None, :] - values[..., None]
 
 
-def _eigenvector_rule(dy: Tensor, y: Tensor, x: Tensor) -> Any:
-    """The vectors of a repeated value count as not turning among themselves."""
-    values = _EIGENVALUES(x)
-    return y @ _over(_t(y) @ dy, _gaps(values), _sums(_noise(x, y, values, y))) @ _t(y)
+def _eigh(xp: Any, x: Array) -> list[Array]:
+    try:
+        parts = xp.linalg.eigh(x.astype("float32") if x.itemsize < 4 else x)
+    except np.linalg.LinAlgError as error:
+        raise _no_result("eigh", x.shape, error) from None
+    return [part.astype(x.dtype, copy=False) for part in parts]
 
 
-_EIGENVECTORS = _lapack("eigh", lambda linalg, x: linalg.eigh(x)[1], _eigenvector_rule)
-_EIGENVALUES: Primitive = _lapack(
-    "eigvalsh",
-    lambda linalg, x: linalg.eigvalsh(x),
-    lambda dy, y, x: _from_spectrum(_EIGENVECTORS(x), dy),
-)
+def _eigh_rule(dys: Any, ys: Any, xs: Any, needs: Any) -> list[Any]:
+    """The vectors of a repeated value count as not turning among themselves.
+
+    That is exact for a function of their span. For `V f(L) V^T` it would leave out `f'` times
+    entries of the incoming gradient, which cannot be told from `dys`.
+    """
+    (values, vectors), (d_values, d_vectors) = ys, dys
+    if d_vectors is None:
+        return [_from_spectrum(vectors, d_values)]
+    turns, gaps = _t(vectors) @ d_vectors, _gaps(values)
+    noise = _sums(_noise(xs[0], vectors, values, vectors))
+    dx = vectors @ _over(turns, gaps, noise) @ _t(vectors)
+    if d_values is None:
+        return [dx]
+    repeated = sum(absolute(gaps) <= noise, -1) > 1
+    used = (d_values != 0) | (count_nonzero(d_vectors, -2) > 0)
+    reject(repeated & used, values, _repeated_eigenvalue)
+    return [dx + _from_spectrum(vectors, d_values)]
+
+
+def _repeated_eigenvalue(value: float) -> Exception:
+    return DNNValueError(
+        f"ops.eigh has the eigenvalue {value:g} more than once, so a gradient through both its "
+        "values and its vectors cannot be found. Separate the values, as by adding small, "
+        "unequal numbers to the diagonal, or put `stop_gradient` on the values or the vectors."
+    )
+
+
+_EIGH = JointPrimitive("eigh", _eigh, _eigh_rule, infer=None)
 
 
 @operation
 def eigh(x: TensorLike) -> tuple[Tensor, Tensor]:
     """Return the rising eigenvalues of the symmetric part of `x`, and eigenvectors as columns."""
-    x = _symmetric(_square("eigh", x))
-    return _EIGENVALUES(x), _EIGENVECTORS(x)
+    values, vectors = _EIGH(_symmetric(_square("eigh", x)))
+    return values, vectors
 
 
 def _svd(xp: Any, x: Array) -> list[Array]:

@@ -24,7 +24,7 @@ NEVER_RECORDED = """
 """
 REFUSED = """
     signbit left_shift right_shift cumprod last_mentions farmhash warp
-    erfinv erfcinv lgamma digamma polygamma inv solve det cholesky eigh eigvalsh norm svd
+    erfinv erfcinv lgamma digamma polygamma inv solve det cholesky eigh norm svd
     scatter_windows conv_kernel_gradient depthwise_conv_transpose depthwise_conv_kernel_gradient
 """
 

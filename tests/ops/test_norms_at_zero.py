@@ -27,7 +27,6 @@ OTHERS = {
     "cosine": lambda x: losses.cosine_similarity(x + 1, x),
     "det": ops.det,
     "eigenvalues": lambda x: ops.eigh(x)[0],
-    "eigenvectors": lambda x: ops.eigh(x)[1],
     "MaxNorm": constraints.MaxNorm(),
     "UnitNorm": constraints.UnitNorm(),
     "MinMaxNorm": constraints.MinMaxNorm(0.5),
@@ -44,6 +43,12 @@ POINTS = {
     "rank one": COLUMN @ COLUMN.T,
     "constant": np.full((3, 3), 0.1),
 }
+
+
+def slope(function, values, dtype="float32"):
+    x = dnn.Tensor(np.asarray(values, dtype), requires_grad=True)
+    y = function(x)
+    return dnn.grad(y, x, np.linspace(1, 2, y.size).reshape(y.shape))[0].numpy()
 
 
 def derivatives(function, values, dtype="float32"):
@@ -104,8 +109,36 @@ def test_the_span_of_a_repeated_eigenvalue_has_its_exact_gradient():
         return vectors @ vectors.T
 
     check_backward(projector, POINTS["rank one"], None)
-    exact, rounded = (derivatives(projector, POINTS["rank one"], t)[0] for t in ("f8", "f4"))
+    exact, rounded = (slope(projector, POINTS["rank one"], t) for t in ("f8", "f4"))
     assert_allclose(rounded, exact, atol=1e-4)
+
+
+@pytest.mark.parametrize("point", POINTS)
+def test_eigenvectors_alone_have_a_finite_slope(point):
+    assert np.abs(slope(lambda x: ops.eigh(x)[1], POINTS[point])).max() < 1000
+
+
+def exponential(x):
+    values, vectors = ops.eigh(x)
+    return vectors * ops.exp(values) @ vectors.T
+
+
+@pytest.mark.parametrize("point", POINTS)
+def test_a_matrix_function_raises_at_a_repeated_eigenvalue(point):
+    for function in (exponential, lambda x: exponential(x)[0, 1]):
+        with pytest.raises(dnn.DNNError, match="more than once"):
+            slope(function, POINTS[point])
+    with pytest.raises(dnn.DNNError, match="more than once"):
+        derivatives(lambda x: ops.exp(ops.eigh(x)[0]), POINTS[point])
+    check_backward(exponential, POINTS[point] + np.diag([0, 0.01, 0.02]), None)
+
+
+def test_repeated_eigenvalues_that_are_not_used_do_no_harm():
+    def leading(x):
+        values, vectors = ops.eigh(x)
+        return values[-1] * ops.outer(vectors[:, -1], vectors[:, -1])
+
+    check_backward(leading, POINTS["rank one"], None)
 
 
 def test_small_eigenvalues_beside_a_large_one_are_not_taken_for_equal():

@@ -15,7 +15,7 @@ from dnn.ir.op import OPS
 from tests.ops.test_table import as_tensors, draw, each_case, gradients, is_differentiable
 
 # Whether they have a result depends on the values.
-MAY_FAIL = {"cholesky", "eigh", "eigvalsh", "inv", "norm", "solve", "svd"}
+MAY_FAIL = {"cholesky", "eigh", "inv", "norm", "solve", "svd"}
 # The shape of the result, or the steps to it, depend on the values.
 READ_VALUES = {"bincount", "nonzero", "repeat", "segment_max", "segment_sum", "where"}
 
