@@ -263,7 +263,10 @@ def _restore_layers(tree: Tree, match: Match, scope: Scope) -> None:
         if scope != "weights":
             _restore_settings(layer, record)
         if "state" in record and all(weight in match.weights for weight in layer._own_weights()):
-            layer.restore_state(plain(record["state"]))
+            state = plain(record["state"])
+            if scope != "weights" and hasattr(layer, "_require_resumable"):
+                layer._require_resumable(state)
+            layer.restore_state(state)
         if (columns := _columns_in(record)) and all(w in match.weights for w in layer.weights):
             restore_columns(layer, columns)
     for weight, number in match.weights.items() if scope != "weights" else ():

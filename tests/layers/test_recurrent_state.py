@@ -71,6 +71,33 @@ def test_saved_state():
     assert not np.any(arrays(single.states))
 
 
+def test_a_run_is_not_resumed_in_the_middle_of_other_rows(tmp_path):
+    def stop(epoch, logs):
+        if epoch:
+            raise InterruptedError
+
+    def fit(model, rows, *others):
+        callbacks = [*others, dnn.callbacks.BackupAndRestore(tmp_path)]
+        model.fit(X, Y, batch_size=rows, epochs=2, callbacks=callbacks, verbose=0)
+
+    (model, _), (single, layer) = compiled(), compiled(1)
+    with pytest.raises(InterruptedError):
+        fit(model, 2, dnn.callbacks.LambdaCallback(on_epoch_begin=stop))
+    with pytest.raises(dnn.DNNError, match="middle of 2 sequences"):
+        fit(single, 1)
+    model.save_weights(tmp_path / "weights.h5")
+    single.load_weights(tmp_path / "weights.h5")
+    assert not np.any(arrays(layer.states))
+
+
+@pytest.mark.parametrize("kind", ["SimpleRNN", "LSTM", "GRU"])
+def test_one_step_does_not_hide_a_nan_in_the_recurrent_kernel(kind):
+    layer = getattr(layers, kind)(2)
+    layer(X)
+    layer.cell.recurrent_kernel.assign(np.full(layer.cell.recurrent_kernel.shape, np.nan))
+    assert np.isnan(layer(X[:, :1]).numpy()).all()
+
+
 def test_state_moves_with_the_model():
     model, layer = compiled()
     device = model.device

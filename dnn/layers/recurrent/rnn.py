@@ -109,6 +109,8 @@ class RNN(Layer):
         mask = step_mask(mask, sequences)
         kind = (
             initial_state is None
+            # The product with a first state of zeros is left out, and would hide a NaN weight.
+            and sequences.shape[1] != 1
             and self._has_no_states(training)
             and fused_cell(self.cell, sequences)
         )
@@ -168,6 +170,15 @@ class RNN(Layer):
             self._assign_states(saved)
         else:
             self.reset_state()
+
+    def _require_resumable(self, state: dict[str, Any]) -> None:
+        saved, batch = state.get("states"), self._batch_size()
+        if batch and saved and len(saved[0]) != batch and any(part.any() for part in saved):
+            raise DNNShapeError(
+                f"{self.label} was saved in the middle of {len(saved[0])} sequences, so it cannot "
+                f"go on with batches of {batch}. Use that batch size, or `load_weights` to start "
+                "new sequences."
+            )
 
     def _assign_states(self, values: Any) -> None:
         pairs = zip(tree.flatten(self.states), tree.flatten(values), strict=True)
