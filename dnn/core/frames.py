@@ -19,6 +19,15 @@ Headings = dict[Path, Names]
 """The column names of each frame in a nested value."""
 
 
+class Sources(tuple[str, ...]):
+    """The columns of the frame from which a user's function has made an array.
+
+    Nothing says where each has ended up, so they can be compared, but not aligned.
+    """
+
+    __slots__ = ()
+
+
 class Table:
     """An array that was made from a frame, with the names along its last axis."""
 
@@ -93,8 +102,15 @@ def aligned(frame: Any, expected: Names, origin: str, *, allow_extra: bool = Fal
     if names == expected:
         return frame
     given, wanted = set(names), set(expected)
-    if given != wanted and (are_numbered(names) or are_numbered(expected)):
+    mapped = Sources in (type(names), type(expected))
+    if given != wanted and (mapped or are_numbered(names) or are_numbered(expected)):
         return frame
+    if mapped:
+        raise DNNValueError(
+            f"Expected the columns that {origin} in their order, {_listed(expected)}, but got "
+            f"{_listed(names)}. They cannot be aligned across a Dataset's `map`, whose function "
+            "reads them by position. Select them in that order first, or pass `frame.to_numpy()`."
+        )
     faults = []
     if missing := [name for name in expected if name not in given]:
         faults.append(f"lacks {_listed(missing)}")
@@ -134,6 +150,16 @@ def require_same_row_order(parts: dict[str, Any]) -> None:
         seen.append((own, index))
 
     map_with_paths(check, parts)
+
+
+def paired(y_true: Any, y_pred: Any) -> Any:
+    """Return predictions in the targets' order of columns. Rows in two orders raise."""
+    if not (hasattr(y_pred, "to_numpy") and hasattr(y_true, "to_numpy")):
+        return y_pred
+    require_same_row_order({"y_true": y_true, "y_pred": y_pred})
+    names = column_names(y_true)
+    same = {*names} == {*column_names(y_pred)}
+    return aligned(y_pred, names, "`y_true` has") if same else y_pred
 
 
 def values(frame: Any, floats: Any = FLOATX) -> Any:

@@ -147,10 +147,15 @@ class Dataset:
         if not callable(map_func):
             raise arguments.invalid("map", "map_func", "a function or a layer", map_func)
         draws, workers = Draws(), worker_count("map", num_parallel_calls)
+        headings: list[frames.Headings] = []  # The first element shows them.
 
         def apply(turn: int, numbered: tuple[int, Any]) -> Any:
             with draws.of(turn, int(numbered[0])):
-                return as_element(call_on(map_func, numbered[1]))
+                value = call_on(map_func, numbered[1])
+                if not headings:
+                    known = self._headings()
+                    headings.append(known and elements.headings_after(numbered[1], value, known))
+                return as_element(value)
 
         def stream(turn: int, start: int) -> Items:
             function = functools.partial(apply, turn)
@@ -161,7 +166,7 @@ class Dataset:
             result._workers = max(self._workers, workers)
         else:
             result = Dataset(self)._streamed(self._length, stream)
-        result._headings, result._rows = dict, self._rows
+        result._headings, result._rows = lambda: dict(*headings[:1]), self._rows
         return result
 
     def filter(self, predicate: Any) -> "Dataset":

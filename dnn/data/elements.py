@@ -44,6 +44,24 @@ def labelled(element: Any, headings: frames.Headings) -> Any:
     )
 
 
+def headings_after(element: Any, result: Any, headings: frames.Headings) -> frames.Headings:
+    """Return the headings of what a function has made of an element that has `headings`.
+
+    An array that it hands on keeps its names. Any other comes from the frame in the same place.
+    """
+    kept: dict[int, Any] = {}
+    frames.map_with_paths(lambda path, x: kept.update({id(x): headings.get(path)}), element)
+    places = {path or ("0",): frames.Sources(names) for path, names in headings.items()}
+    found = {}
+
+    def note(path: frames.Path, y: Any) -> None:
+        array = y._data if isinstance(y, Tensor) else y
+        found[path] = y is not None and kept.get(id(array), places.get(path or ("0",)))
+
+    frames.map_with_paths(note, result)
+    return {path: names for path, names in found.items() if names}
+
+
 def aligned(value: Any, headings: frames.Headings) -> Any:
     """Align the frames in `value` with `headings`, to which those that are new are added."""
 

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from dnn import ops
-from dnn.core import arguments, ignored, tree
+from dnn.core import arguments, frames, ignored, tree
 from dnn.core.config import Configurable
 from dnn.core.dtypes import as_dtype
 from dnn.core.members import Default
@@ -69,6 +69,8 @@ class Loss(ignored.Checked, Configurable):
         raise NotImplementedError(f"{type(self).__name__} must define `call(y_true, y_pred)`.")
 
     def __call__(self, y_true: Any, y_pred: Any, sample_weight: TensorLike = None) -> Any:
+        if type(y_pred) is not Tensor:
+            y_pred = frames.paired(y_true, y_pred)
         return skip_on_data(self, Loss._score, y_true, y_pred, sample_weight)
 
     def _score(self, y_true: Any, y_pred: Any, sample_weight: TensorLike) -> Any:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from dnn import losses, ops
-from dnn.core import arguments, journal, tree
+from dnn.core import arguments, frames, journal, tree
 from dnn.core.errors import DNNValueError
 from dnn.graph import Tensor, TensorLike
 from dnn.graph.context import context
@@ -163,6 +163,8 @@ class MeanMetricWrapper(Mean):
         self, y_true: Any, y_pred: Any, sample_weight: TensorLike = None
     ) -> None:
         """Count a batch into the variables."""
+        if type(y_pred) is not Tensor:
+            y_pred = frames.paired(y_true, y_pred)
         batch = gather_numbers(y_true), gather_numbers(y_pred), as_weights(sample_weight)
         skip_metric(self, MeanMetricWrapper._count_batch, *batch)
 

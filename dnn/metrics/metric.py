@@ -7,7 +7,7 @@ from inspect import isfunction
 from typing import Any
 
 from dnn import initializers, ops, xumo
-from dnn.core import allowance, arguments, hooks, ignored, journal, tree
+from dnn.core import allowance, arguments, frames, hooks, ignored, journal, tree
 from dnn.core.config import Configurable
 from dnn.core.dtypes import FLOATX, as_dtype
 from dnn.core.errors import DNNShapeError, DNNValueError
@@ -183,6 +183,8 @@ class BuiltInMetric(Metric):
         self, y_true: TensorLike, y_pred: TensorLike, sample_weight: TensorLike = None
     ) -> None:
         """Count a batch into the variables."""
+        if type(y_pred) is not Tensor:
+            y_pred = frames.paired(y_true, y_pred)
         batch = to_tensor(y_true), to_tensor(y_pred), as_weights(sample_weight)
         skip_metric(self, BuiltInMetric._count_batch, *batch)
 

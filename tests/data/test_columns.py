@@ -304,3 +304,42 @@ def test_a_stateful_layer_gets_its_rows_in_order():
         return model.get_weights()[0]
 
     assert_array_equal(weights(), weights(shuffle=False))
+
+
+def test_a_map_keeps_the_names_of_what_it_hands_on():
+    def data(x):
+        return slices(x, TARGETS).map(lambda x, y: (x, y * 2)).batch(12)
+
+    model, twin = fitted(data(FRAME), None), fitted(X, Y * 2)
+    assert_allclose(model.predict(MIXED), twin.predict(X), atol=1e-5)
+    assert_allclose(model.predict(data(MIXED)), twin.predict(X), atol=1e-5)
+
+
+@pytest.mark.parametrize("width", [3, 2])
+def test_what_a_map_computes_from_columns_in_another_order_raises(width, tmp_path):
+    def data(x):
+        return slices(x).batch(12).map(lambda x: (x[:, :width] / 2, x[:, 1:]))
+
+    model = dnn.Sequential([layers.Dense(2)])
+    model.compile("sgd", "mse")
+    model.fit(data(FRAME), **QUIET)
+    model.save(tmp_path / "m.h5")
+    for each in (model, dnn.models.load_model(tmp_path / "m.h5")):
+        expected = each.predict(X[:, :width] / 2)
+        assert_allclose(each.predict(data(FRAME)), expected, atol=1e-5)
+        assert_allclose(each.predict(FRAME.iloc[:, :width] / 2), expected, atol=1e-5)
+        with pytest.raises(dnn.DNNError, match="across a Dataset's `map`"):
+            each.predict(data(MIXED))
+    with pytest.raises(dnn.DNNError, match="across a Dataset's `map`"):
+        list(data(FRAME).concatenate(data(MIXED)))
+
+
+@pytest.mark.parametrize(
+    "make",
+    [dnn.losses.MeanSquaredError, dnn.metrics.MeanAbsoluteError, dnn.metrics.RootMeanSquaredError],
+)
+def test_a_loss_or_a_metric_pairs_two_frames(make):
+    assert float(make()(TARGETS, SWAPPED)) == 0
+    assert float(make()(TARGETS, pd.DataFrame(Y))) == 0
+    with pytest.raises(dnn.DNNError, match="different orders"):
+        make()(TARGETS["u"], TARGETS["u"][::-1])

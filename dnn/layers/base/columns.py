@@ -151,9 +151,9 @@ def saved_columns(layer: Any) -> dict[str, Any]:
     columns = layer._columns or NO_COLUMNS
     keys = list(layer._first_shapes) if isinstance(layer._first_shapes, dict) else []
     state = {
-        "inputs": [[list(path), list(names)] for path, names in columns.inputs.items()],
-        "targets": [[list(path), list(names)] for path, names in columns.targets.items()],
-        "inherited": list(map(list, columns.inherited)),
+        "inputs": [[list(path), _packed(names)] for path, names in columns.inputs.items()],
+        "targets": [[list(path), _packed(names)] for path, names in columns.targets.items()],
+        "inherited": list(map(_packed, columns.inherited)),
         "keys": keys if all(type(key) is str for key in keys) else [],
     }
     return {key: value for key, value in state.items() if value}
@@ -178,7 +178,9 @@ def _place(path: Path, keys: Sequence[str]) -> Path:
 
 
 def _replaces(names: Names, known: Names | None) -> bool:
-    return known is None or (frames.are_numbered(known) and not frames.are_numbered(names))
+    if known is None or (type(known) is frames.Sources and type(names) is not frames.Sources):
+        return True
+    return frames.are_numbered(known) and not frames.are_numbered(names)
 
 
 def _all_known(root: Any) -> list[Names]:
@@ -194,5 +196,11 @@ def _width(layer: Any) -> int:
     return shape[-1] if type(shape) is tuple and shape and type(shape[-1]) is int else 0
 
 
+def _packed(names: Names) -> Any:
+    return {"sources": list(names)} if type(names) is frames.Sources else list(names)
+
+
 def _strings(values: Any) -> tuple[str, ...]:
+    if isinstance(values, dict):
+        return frames.Sources(map(str, values["sources"]))
     return tuple(map(str, values))
