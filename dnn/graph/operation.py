@@ -9,7 +9,7 @@ import numpy as np
 from dnn import xumo
 from dnn.core.errors import DNNError, DNNIndexError, DNNShapeError, DNNTypeError
 from dnn.graph.context import context
-from dnn.graph.link import Link, record, without_link
+from dnn.graph.link import Link, RecordedLink, record, without_link
 from dnn.graph.masking import IGNORE, current_mode
 from dnn.graph.node import Gradients, LayerNode
 from dnn.graph.tape import tape_for
@@ -31,6 +31,8 @@ class Operation(Op, LayerNode):
 
     differentiable = True
     _follows_masks = True
+    # Whether its one result picks among its inputs, and its rule finds the picks by comparing.
+    _selects = False
     # Runs the op on inputs with masks. Installed by `ops`.
     _follow: ClassVar[Callable[..., Any]]
 
@@ -56,6 +58,14 @@ class Operation(Op, LayerNode):
         if tape is not None and (results := tape.apply(self, inputs, options)) is not None:
             return results
         return self._at_once(inputs, options)
+
+    def _results(self, link: Link) -> list[Tensor]:
+        """Return the outputs of one of its Links, for its rule."""
+        if self._selects and type(link) is RecordedLink:
+            # An input that was not kept comes back rounded otherwise, and would match nothing.
+            # Within one record, a plan computes the two only once.
+            return [self(*link.inputs, **link.options)]
+        return [link._output(index) for index in range(link.num_outputs)]
 
     def _replaying(self) -> Any:
         return nullcontext()  # An op has no state, and its random keys are among its inputs.

@@ -201,11 +201,12 @@ class Tensor(Operand):
         return state | {k: v for k, v in vars(self).items() if k not in _NOT_COPIED}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        renamed = {"data": "_array", "requires_grad": "_requires_grad", "link": "_link"}
+        renamed = {"data": "_array", "requires_grad": "_requires_grad"}
         if not self._is_weight:
             _fill(self, None)
         for name, value in state.items():
-            object.__setattr__(self, renamed.get(name, name), value)
+            if name not in ("link", "index", "version"):  # These are in the pickles of 0.1.0.
+                object.__setattr__(self, renamed.get(name, name), value)
 
     @property
     def _keras_mask(self) -> "Tensor | None":

@@ -135,7 +135,7 @@ class Primitive(Operation):
         return None
 
     def _pull_back(self, link: Link, dys: Gradients, needs: tuple[bool, ...]) -> Gradients:
-        y, xs = link._output(), link.inputs
+        (y,), xs = self._results(link), link.inputs
         return [
             like(rule(dys[0], y, *xs, **link.options), x) if needed and rule else None
             for rule, x, needed in itertools.zip_longest(self.rules, xs, needs)
@@ -209,8 +209,7 @@ class JointPrimitive(Operation):
         self.rule = rule
 
     def _pull_back(self, link: Link, dys: Gradients, needs: tuple[bool, ...]) -> Gradients:
-        ys = [link._output(index) for index in range(link.num_outputs)]
-        dxs = self.rule(dys, ys, link.inputs, needs, **link.options)
+        dxs = self.rule(dys, self._results(link), link.inputs, needs, **link.options)
         return [
             like(dx, x) if needed and dx is not None else None
             for dx, x, needed in itertools.zip_longest(dxs, link.inputs, needs)

@@ -234,3 +234,10 @@ def test_numerical_grad_moves_tensors(make):
     (slope,) = numerical_grad(lambda: x * x, x, 1.0)
     assert_allclose(xumo.to_cpu(slope), [2, 4])
     assert_array_equal(x.numpy(), [1, 2])
+
+
+def test_a_weight_takes_the_state_that_the_first_release_pickled():
+    weight = dnn.Variable.__new__(dnn.Variable)
+    state = {"name": "w", "data": np.ones(2, "float32"), "version": 7, "requires_grad": True}
+    weight.__setstate__(state | {"_created_trainable": True})
+    assert dnn.grad(weight * weight, weight)[0].numpy().tolist() == [2, 2]

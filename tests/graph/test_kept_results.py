@@ -167,3 +167,28 @@ def test_a_value_that_a_layer_keeps_stays_itself():
     assert_allclose(dnn.grad(kept[0], tap)[0].numpy(), np.exp(tap.numpy()) / 64, rtol=1e-4)
     tap.unchain()
     assert dnn.grad(kept[0], model.weights[0]) == [None]
+
+
+@pytest.mark.parametrize(
+    "select",
+    [
+        layers.GlobalMaxPooling1D(),
+        layers.MaxPooling1D(),
+        lambda x: ops.min(x, axis=1),
+        lambda x: ops.clip(x, -0.5, 0.5),
+        lambda x: ops.segment_max(x, np.array([0, 0, 1, 1]), 2),
+    ],
+)
+def test_a_maximum_finds_its_place_among_values_that_are_computed_again(select):
+    dense = layers.Dense(256, "tanh", kernel_initializer=dnn.initializers.GlorotUniform(seed=0))
+
+    def gradient():
+        results = []
+        for x in X[:4]:
+            results.append(select(dense(x)))
+            results[-1].numpy()
+        return dnn.grad(results, dense.bias)[0].numpy()
+
+    with dnn.debug_nans():
+        expected = gradient()
+    assert_allclose(gradient(), expected, rtol=0.01)

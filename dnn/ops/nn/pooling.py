@@ -251,4 +251,6 @@ GLOBAL_MAX_POOL = _global(
     reductions.max,
 )
 
+_MAX_POOL._selects = GLOBAL_MAX_POOL._selects = True
+
 GLOBAL_AVERAGE_POOL = _global("global_average_pool", "average_pool2d", _share_out, reductions.mean)

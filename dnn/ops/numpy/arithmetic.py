@@ -166,6 +166,7 @@ def _share(dy: Tensor, y: Tensor, mine: Tensor, other: Tensor) -> TensorLike:
 _SHARES = (_share, lambda dy, y, a, b: _share(dy, y, b, a))
 _MAXIMUM = Elementwise("maximum", lambda xp, a, b: xp.maximum(a, b), *_SHARES)
 _MINIMUM = Elementwise("minimum", lambda xp, a, b: xp.minimum(a, b), *_SHARES)
+_MAXIMUM._selects = _MINIMUM._selects = True
 
 
 @operation

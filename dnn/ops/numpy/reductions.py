@@ -111,6 +111,7 @@ def _method(name: str) -> Callable[..., Array]:
 
 _MAX = Reduction("max", _method("max"), _split_among_ties)
 _MIN = Reduction("min", _method("min"), _split_among_ties)
+_MAX._selects = _MIN._selects = True
 _ANY = Reduction("any", _method("any"))
 _ALL = Reduction("all", _method("all"))
 

@@ -143,13 +143,15 @@ def _share_of_updates(dy: Tensor, y: Tensor, x: Tensor, updates: Tensor, rows: T
 
 
 def _extreme(name: str) -> Primitive:
-    return Primitive(
+    op = Primitive(
         f"scatter_{name}",
         lambda xp, x, updates, rows: combine_at(xp, name, x.copy(), rows, updates),
         lambda dy, y, x, updates, rows: where(x == y, _share(dy, y, x, updates, rows), 0),
         _share_of_updates,
         infer=same_as_first,
     )
+    op._selects = True
+    return op
 
 
 _COMBINE: dict[str | None, Any] = {
