@@ -264,6 +264,8 @@ def _reshape(call: _Call) -> tuple[Any, Any]:
     y, x, mask = call.run(), call.x, exact(call.mask, call.x)
     if y.shape[: mask.ndim] == mask.shape and (mask.ndim > 1 or y.ndim <= x.ndim):
         return y, call.x.mask
+    if x.ndim == 3 and mask.shape[1:] == (1,) and y.shape == x.shape[::2]:
+        return y, None  # The only step is picked, as for the embedding of a category.
     if y.ndim > 2 and x.ndim > mask.ndim >= y.ndim and y.shape[:-1] == x.shape[: y.ndim - 1]:
         return y, reductions.any(mask, tuple(range(y.ndim - 1, mask.ndim)))  # Heads are joined.
     old, new = ([n.samples[0] if isinstance(n, OpenSize) else n for n in t.shape] for t in (x, y))

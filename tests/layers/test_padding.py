@@ -289,3 +289,12 @@ def test_gradients_ignore_padding():
     short, long = (dnn.grad(ops.sum(model(padded(n))), model.trainable_weights) for n in (7, 12))
     for a, b in zip(short, long, strict=True):
         assert_close(a, b, 1e-3, 1e-4)
+
+
+@pytest.mark.parametrize("drop_axis", [layers.Flatten, lambda: layers.Reshape((2,))])
+def test_a_sample_counts_though_its_only_category_is_masked(drop_axis):
+    embedding = layers.Embedding(3, 2, mask_zero=True)
+    model = dnn.Sequential([dnn.Input((1,), dtype="int32"), embedding, drop_axis()])
+    model.compile("sgd", "mse")
+    loss = model.evaluate(np.arange(3)[:, None], np.zeros((3, 2)), verbose=0)
+    assert loss == pytest.approx(np.mean(embedding.get_weights()[0] ** 2), rel=1e-4)
