@@ -79,17 +79,25 @@ def of_first_rank(world: Any, purpose: str, values: Any) -> Any:
 
 
 def in_own_loop(world: Any, weights: list[Param], tensors: list[Tensor]) -> list[Tensor]:
-    """Keep together the ranks that are about to update equal weights by these gradients or data."""
-    purpose = f"an update in a loop of its own ({zlib.crc32(fingerprint(weights)):x})"
-    if not world.all_come(purpose):
+    """Keep together the ranks that are about to update one model by these gradients or data."""
+    layout = hash(tuple(weight.shape for weight in weights)) % 2**32
+    if not world.all_come(f"an update in a loop of its own ({layout:x})"):
         return tensors
-    if len(set(world.gather("an update", zlib.crc32(fingerprint(tensors))))) == 1:
+    own = zlib.crc32(fingerprint(weights)), zlib.crc32(fingerprint(tensors))
+    starts, changes = zip(*world.gather("an update", own), strict=True)
+    if len(set(starts)) > 1:
+        raise DNNValueError(
+            "The ranks have different weights, so a loop of your own would train a model on each. "
+            "Make the model after `dnn.distributed.init()`, with one seed for all ranks. For a "
+            "model of each rank's own, use `with dnn.distributed.alone():`."
+        )
+    if len(set(changes)) == 1:
         return tensors
     # Other hardware may round in another way, which would add up over the steps.
     if len(set(world.gather("an update", tuple(x.shape for x in tensors)))) == 1:
         arrays = [x._data for x in tensors]
         means = weighted_sums(world, "an update", arrays, [1 / world.size] * len(arrays))
-        gap = sum(float(abs(mean - own).sum()) for mean, own in zip(means, arrays, strict=True))
+        gap = sum(float(abs(mean - x).sum()) for mean, x in zip(means, arrays, strict=True))
         if all(world.gather("an update", gap <= 1e-4 * sum(float(abs(m).sum()) for m in means))):
             return [wrap(mean).astype(x.dtype) for mean, x in zip(means, tensors, strict=True)]
     raise DNNValueError(

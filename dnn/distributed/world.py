@@ -24,8 +24,10 @@ from dnn.xumo import Array
 
 _T = TypeVar("_T")
 _FAILURE, _END = "a failure", "the end of its script"
-# A note of up to so many bytes, its length included, needs no second round.
-_SHORT = 256
+# The ranks divide so many bytes among their notes, in the first round of a meeting.
+_FIRST_ROUND_BYTES = 2**12
+# What a note needs for its length, its purpose and a small content.
+_SHORTEST = 256
 _SPIN_SECONDS = 2e-3
 
 
@@ -44,6 +46,8 @@ class World:
         self.rank: int = self._comm.rank
         self.size: int = self._comm.size
         self._cards = Cards(self)
+        # A note of up to so many bytes needs no second round.
+        self._short = max(_SHORTEST, _FIRST_ROUND_BYTES // self.size // 8 * 8)
         # A transfer that was interrupted. MPI cannot cancel it, and still writes to its buffers.
         self._abandoned: Any = None
 
@@ -102,7 +106,14 @@ class World:
         """Replace the values of each rank's flat array of floats with the sums over the ranks."""
         device = xumo.Device.of(array)
         purpose = f"{purpose} ({array.nbytes:,} bytes)"
-        cards = self.gather(purpose, device.index)
+        # A small array travels with the notes, which saves a round.
+        small = not device.is_gpu and array.nbytes <= self._short - _SHORTEST
+        notes = self.gather(purpose, (device.index, array.tobytes() if small else None))
+        cards, parts = zip(*notes, strict=True)
+        if None not in parts:
+            rows = np.frombuffer(b"".join(parts), array.dtype).reshape(self.size, array.size)
+            rows.sum(0, out=array)
+            return
         if min(cards) >= 0 and self._cards.add_up(tuple(cards), array):
             return
         self._abandoned = (array,)  # The others have begun, and would not hear of a failure.
@@ -152,12 +163,12 @@ class World:
         if self._abandoned:
             raise DNNError("A transfer between the ranks was interrupted, so the job must end.")
         data = pickle.dumps(tuple(note), pickle.HIGHEST_PROTOCOL)
-        head = (len(data).to_bytes(8, "little") + data[: _SHORT - 8]).ljust(_SHORT, b"\0")
-        heads = np.empty((self.size, _SHORT), "uint8")
+        head = (len(data).to_bytes(8, "little") + data[: self._short - 8]).ljust(self._short, b"\0")
+        heads = np.empty((self.size, self._short), "uint8")
         self._wait(self._comm.Iallgather(head, heads), head, heads)
         lengths = heads.view("<i8")[:, 0].tolist()
         parts: Any = heads[:, 8:]
-        if max(lengths) > _SHORT - 8:
+        if max(lengths) > self._short - 8:
             whole = np.empty(sum(lengths), "uint8")
             self._wait(self._comm.Iallgatherv(data, [whole, lengths]), data, whole)
             parts = np.split(whole, np.cumsum(lengths[:-1]))

@@ -102,7 +102,7 @@ def own_loops(ranks, folder):
     np.testing.assert_equal(model.get_weights(), before)
     with dnn.distributed.alone():
         own_code.own_loop(model, *share)
-    own_code.own_loop(model, *share)  # The ranks now have models of their own.
+    assert "different weights" in refusal(own_code.own_loop, model, *share)
     if rank == 0:
         own_code.own_loop(classifier(), x, y)
     dnn.distributed.barrier()
