@@ -71,6 +71,7 @@ class ModelCheckpoint(ignored.Checked, MonitorCallback):
         self.save_freq, self._period = save_freq, step_period(self, "save_freq", save_freq)
         self._hears_batches = bool(self._period)
         self.best = optional_number(self, "initial_value_threshold", initial_value_threshold)
+        self._threshold = self.best
         if keep_last is not None:
             keep_last = arguments.integer(self, "keep_last", keep_last, 1)
         self.keep_last = keep_last
@@ -84,6 +85,7 @@ class ModelCheckpoint(ignored.Checked, MonitorCallback):
         # Where the better files of other runs have been moved, and their scores.
         self._set_aside: dict[Path, float] = {}
         self._origin: dict[str, Any] = {}
+        self._scored_model: Any = None
 
     def on_train_begin(self, logs: Any = None) -> None:
         template, run = _Template(self.filepath), self._run
@@ -95,8 +97,13 @@ class ModelCheckpoint(ignored.Checked, MonitorCallback):
         self.model._check_saving(template.path(template.fill(trial), True), self.save_weights_only)
         if self.save_best_only:
             scored = run and (run.validation if self.monitor.startswith("val_") else run.batches)
-            weights = fingerprints.checksum(self.model.weights)
-            self._origin = {"data": fingerprints.summary(scored), "weights": weights}
+            data, weights = fingerprints.summary(scored), fingerprints.checksum(self.model.weights)
+            if self._origin and not (
+                self.model is self._scored_model
+                and fingerprints.may_be_same(self._origin["data"], data)
+            ):
+                self.best = self._threshold  # The next fold does not compete with the last.
+            self._origin, self._scored_model = {"data": data, "weights": weights}, self.model
 
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
         self._epoch = epoch

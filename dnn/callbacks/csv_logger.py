@@ -15,8 +15,6 @@ from dnn.core.errors import DNNValueError
 
 _MISSING = "NA"
 _APPEND = os.O_WRONLY | os.O_APPEND | getattr(os, "O_BINARY", 0)
-# Cells that another program has written in another encoding go back as they came.
-_KEEP_BYTES = "surrogateescape"
 # A spreadsheet runs a cell that starts with one of these as a formula.
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
@@ -43,24 +41,24 @@ class CSVLogger(ignored.Checked, Callback):
     def on_train_begin(self, logs: Any = None) -> None:
         path = Path(self.filename)
         path.parent.mkdir(parents=True, exist_ok=True)
-        with path.open("a" if self.append else "w"):
-            text = path.read_bytes().decode("utf-8-sig", _KEEP_BYTES) if path.is_file() else ""
-        rows = csv.reader(
-            io.StringIO(text, newline=""), delimiter=self.sep, skipinitialspace=self.sep != " "
-        )
+        # An old table is replaced only by the first row, since `fit` may fail before that.
+        with path.open("a"):
+            old = path.read_bytes() if self.append and path.is_file() else b""
         try:
+            text = io.StringIO(old.decode("utf-8-sig"), newline="")
+            rows = csv.reader(text, delimiter=self.sep, skipinitialspace=self.sep != " ")
             self._table = [row for row in rows if any(map(str.strip, row))]
-        except csv.Error as error:
+        except (UnicodeDecodeError, csv.Error) as error:
             raise DNNValueError(
-                f"CSVLogger cannot append to {self.filename!r}: {error}, in line {rows.line_num}. "
-                "Pass another file."
+                f"CSVLogger cannot append to {self.filename!r}: {error}. Save it as CSV in UTF-8, "
+                "or pass another file."
             ) from None
         if self._table and "epoch" not in self._columns(["epoch"]):
             raise DNNValueError(
                 f"CSVLogger cannot append to {self.filename!r}: its header {self._table[0]!a} has "
                 "no column 'epoch'. Pass the `separator` that wrote it, or another file."
             )
-        if text and not text.endswith("\n"):
+        if old and not old.endswith(b"\n"):
             self._rewrite()
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
@@ -80,6 +78,9 @@ class CSVLogger(ignored.Checked, Callback):
             self._table = [header + added, *(old + [_MISSING] * len(added) for old in rows)]
             self._rewrite()
         self._table.append([row.get(key, _MISSING) for key in self._columns(row)])
+        if not written and os.path.isfile(self.filename) and os.path.getsize(self.filename):
+            self._rewrite()
+            return
         try:
             with open(os.open(self.filename, _APPEND), "ab") as file:
                 file.write(self._encoded(self._table[written:]))
@@ -107,7 +108,7 @@ class CSVLogger(ignored.Checked, Callback):
     def _encoded(self, rows: list[list[str]]) -> bytes:
         text = io.StringIO()
         csv.writer(text, delimiter=self.sep).writerows(rows)
-        return text.getvalue().encode("utf-8", _KEEP_BYTES)
+        return text.getvalue().encode()
 
 
 def _cell(value: Any) -> str:

@@ -134,7 +134,7 @@ def test_training_outlives_the_folder_of_its_files():
 
 
 def table(path):
-    with open(path, newline="", encoding="latin-1") as file:
+    with open(path, newline="", encoding="utf-8") as file:
         return [
             {key.strip().lower(): cell for key, cell in row.items()} for row in csv.DictReader(file)
         ]
@@ -143,10 +143,10 @@ def table(path):
 @pytest.mark.parametrize(
     "content",
     [
-        "epoch,loss,note\r\n0,0.5,naïve\r\n".encode("cp1252"),
-        'Epoch , LOSS, "note"\n0,0.5,naïve'.encode("latin-1"),
-        "note,loss,epoch\rnaïve,0.5,0\r,,\r".encode("latin-1"),
-        "epoch,note,loss,more\n0,naïve,0.5\n".encode("latin-1"),
+        "epoch,loss,note\r\n0,0.5,naïve\r\n".encode("utf-8-sig"),
+        'Epoch , LOSS, "note"\n0,0.5,naïve'.encode(),
+        "note,loss,epoch\rnaïve,0.5,0\r,,\r".encode(),
+        "epoch,note,loss,more\n0,naïve,0.5\n".encode(),
     ],
 )
 def test_a_table_that_another_program_has_saved_is_continued(content):
@@ -160,3 +160,30 @@ def test_a_table_that_another_program_has_saved_is_continued(content):
 def test_a_log_named_epoch_gets_a_column_of_its_own():
     fit(seeded(), scripted([7, 8], "epoch"), CSVLogger("log.csv"), epochs=2)
     assert [(row["epoch"], row["epoch_1"]) for row in table("log.csv")] == [("0", "7"), ("1", "8")]
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
+def test_a_table_in_another_encoding_is_refused_and_kept(encoding):
+    Path("log.csv").write_bytes(content := "epoch,précision\n0,0.5\n".encode(encoding))
+    with pytest.raises(dnn.DNNError, match=r"log\.csv.*UTF-8"):
+        fit(seeded(), CSVLogger("log.csv", append=True))
+    assert Path("log.csv").read_bytes() == content
+
+
+def test_an_old_table_outlives_a_fit_that_fails_before_its_first_row():
+    fit(seeded(), CSVLogger("log.csv"), epochs=3)
+    with pytest.raises(ZeroDivisionError):
+        fit(seeded(), CSVLogger("log.csv"), LambdaCallback(on_epoch_begin=lambda *_: 1 / 0))
+    assert len(table("log.csv")) == 3
+    fit(seeded(), CSVLogger("log.csv"), epochs=2)
+    assert [row["epoch"] for row in table("log.csv")] == ["0", "1"]
+
+
+@pytest.mark.parametrize("new_model", [True, False])
+def test_each_fold_gets_its_own_best_model_from_one_callback(new_model):
+    model, best = seeded(), callbacks.ModelCheckpoint("best.h5", "loss", save_best_only=True)
+    for fold in (1, 2):
+        model = seeded() if new_model else model
+        score = LambdaCallback(on_epoch_end=lambda _, logs, fold=fold: logs.update(loss=1.0 * fold))
+        model.fit(X * fold, Y, verbose=0, callbacks=[score, best])
+        np.testing.assert_equal(weights(dnn.saving.load_model("best.h5")), weights(model))
