@@ -8,6 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from dnn.core import tree
 from dnn.core.members import is_dnns, members
 from dnn.metrics import Metric
 from dnn.training.compiled import LossTracker
@@ -126,7 +127,11 @@ class _State:
 
 def _metrics_of(model: Any) -> list[Any]:
     """Return the model's metrics and those inside them, whatever its `metrics` lists."""
-    compiled = model._compiled.all_metrics() if model._compiled else []
+    compiled = []
+    if model._compiled:  # Before its first batch, it has its metrics only as arguments.
+        given = [model._compiled.arguments[key] for key in ("metrics", "weighted_metrics")]
+        compiled = [*model._compiled.all_metrics(), *tree.flatten(given)]
+        compiled = [each for each in compiled if isinstance(each, Metric)]
     found = {id(m): m for m in (*compiled, *model._take_census().metrics, *model.metrics)}
     pending = list(found.values())
     for metric in pending:

@@ -77,10 +77,12 @@ def test_a_loop_in_a_batch_hook(event, method, caller):
     assert found == [pytest.approx(scores(OTHER[1]), 1e-5)] * 3
 
 
-def test_another_model_with_the_same_metric_during_a_validation():
+@pytest.mark.parametrize("has_run", [True, False])
+def test_another_model_with_the_same_metric_during_a_validation(has_run):
     shared = ["mae", Median()]
     model, other = identity_model(shared), identity_model(shared)
-    other.evaluate(*OTHER, verbose=0)
+    if has_run:
+        other.evaluate(*OTHER, verbose=0)
     hook = LambdaCallback(on_test_batch_end=lambda *_: other.evaluate(*OTHER, verbose=0))
     found = model.evaluate(X, Y, 8, callbacks=[hook], verbose=0, return_dict=True)
     assert found == pytest.approx(scores(Y), 1e-5)
