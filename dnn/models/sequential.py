@@ -61,6 +61,12 @@ class Sequential(Model):
             self._survey().weights(self)
         return listing.Layers(self._chain.layers)
 
+    @property
+    def output(self) -> Any:
+        # It may be read after each `add`, and making the graph anew would take quadratic time.
+        last = self._wires[-1] if self._wires else None
+        return last if isinstance(last, SymbolicTensor) else super().output
+
     def add(self, layer: Any) -> None:
         """Append `layer`, which takes the output of the one before it."""
         self._extend([layer])

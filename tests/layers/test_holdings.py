@@ -162,7 +162,9 @@ def test_reading_and_adding_layers_take_no_more_work_in_a_deep_model():
         stack = dnn.Sequential([dnn.Input((2,)), *(layers.Dense(2) for _ in range(depth))])
         model = dnn.Model(stack.inputs, stack.outputs)
         reading = python_calls(lambda: (model.layers[1], model.weights, model.trainable_weights))
-        return reading, python_calls(lambda: (stack.add(layers.Dense(2)), stack.layers[-1]))
+        return reading, python_calls(
+            lambda: (stack.add(layers.Dense(2)), stack.layers[-1], stack.output_shape)
+        )
 
     work(2)
     assert all(deep <= 1.05 * flat for deep, flat in zip(work(60), work(3), strict=True))
