@@ -70,7 +70,7 @@ class Tensor(Operand):
     _assigned_at = -1
     # Whether an op on a GPU is given the host's array, as with a random key.
     _stays_on_host = False
-    # Whether it comes from a draw outside any layer, which would differ if it were made again.
+    # Whether it comes from a draw, outside any layer or in training, that would differ next time.
     _is_drawn = False
     # As in `Param`.
     _is_weight = _exposed = False

@@ -115,6 +115,9 @@ def test_a_model_that_is_sent_to_a_pool_draws_anew_for_each_task(no_seed):
         lambda x: x + dnn.Param(np.ones(4)) * random.normal((4,)),
         lambda x: x + layers.Dense(4)(random.normal((1, 3))),
         lambda x: layers.Add()([x, random.normal((1, 4))]),
+        lambda x: x + layers.GaussianNoise(1.0)(ops.zeros((1, 4)), training=True),
+        lambda x: x * layers.Dropout(0.5)(X[:1], training=True),
+        lambda x: x + stack(layers.Dropout(0.5))(X[:1], training=True),
     ],
 )
 def test_a_draw_cannot_be_wired_into_a_model(wire):
@@ -162,6 +165,7 @@ def with_wired_dropout():
         lambda: stack(Drawing(lambda x, _: random.dropout(x, 0.5, seed=7))),
         lambda: stack(Drawing(lambda x, _: x * random.uniform((len(x), 1), seed=7))),
         lambda: stack(layers.Lambda(lambda x: ops.gaussian(x, x * 0, seed=7))),
+        lambda: stack(Drawing(lambda x, _: layers.Dropout(0.5, seed=7)(x))),
         with_own_step,
         with_wired_dropout,
     ],

@@ -207,6 +207,7 @@ class Layer(WeightOwner, Configurable):
         if outermost and not has_symbolic(args, kwargs):
             self._begin_outermost_call()
             tape.bound_unrelated_calls(args and args[0])
+        may_draw = kwargs and outermost and kwargs.get("training") is True
         if not (self._is_dnns and self.built):
             outputs = self._call(args, kwargs)
         elif len(args) == 1 and not kwargs and type(x := args[0]) is Tensor and x.mask is None:
@@ -218,6 +219,8 @@ class Layer(WeightOwner, Configurable):
                 tape.flush()  # No gradient can follow, so there is nothing to wait for.
             elif type(outputs) is not Tensor or outputs._link is not None:
                 recomputing.note_call(self, outputs)
+            elif may_draw and outputs is not (args and args[0]):
+                outputs._is_drawn = True  # Wiring finds no history to look through.
         return outputs
 
     def _call_on(self, x: Tensor) -> Any:

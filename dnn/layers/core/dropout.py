@@ -13,6 +13,7 @@ from dnn.layers.base.layer import is_training
 from dnn.layers.base.same_shape import ShapeKeeper
 from dnn.ops.nn.windows import check_data_format, join_shape
 from dnn.ops.random import draws as random
+from dnn.ops.random import repeats
 
 # What `selu` tends to, far below 0.
 _SELU_FLOOR = -1.7580993408473766
@@ -30,6 +31,8 @@ class _Random(ShapeKeeper):
         )
         self.seed = None if seed is None else arguments.integer(self, "seed", seed)
         self.seed_generator = SeedGenerator(self.seed)
+        if self.seed is not None:  # One that is made in `call` starts its draws over at each step.
+            repeats.watch(self.seed, None)
 
     def _checked_shape(self, input_shape: Shape) -> Shape:
         if self.noise_shape is not None:

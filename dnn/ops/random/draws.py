@@ -53,7 +53,7 @@ def draw_key(seed: Seed, shape: Sequence[int], *, drops: bool = False) -> Tensor
     key._stays_on_host = True
     if seed is not None and not isinstance(seed, SeedGenerator):
         repeats.watch(seed, None if drops else shape)
-    elif context.caller is None:
+    elif context.caller is None or context.training:
         key._is_drawn = True
     return key
 
