@@ -5,7 +5,6 @@ import os
 import queue
 import threading
 import time
-import weakref
 from collections import Counter, deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing, contextmanager
@@ -13,6 +12,7 @@ from typing import Any
 
 from dnn.core import seeds
 from dnn.core.seeds import SeedGenerator, key_for
+from dnn.core.weak import WeakKeyDictionary
 from dnn.data.columns import as_count
 from dnn.graph.context import overriding
 
@@ -154,7 +154,7 @@ class Draws:
 
     def __init__(self) -> None:
         self._unseeded = SeedGenerator()
-        self._keys = weakref.WeakKeyDictionary[SeedGenerator, int]()
+        self._keys = WeakKeyDictionary[SeedGenerator, int]()
 
     @contextmanager
     def of(self, turn: int, index: int) -> Iterator[None]:

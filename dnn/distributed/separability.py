@@ -8,12 +8,12 @@ only speed: every rank then runs all the rows.
 
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
-from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from dnn import xumo
 from dnn.core import tree
+from dnn.core.weak import WeakKeyDictionary
 from dnn.distributed.side_effects import SideEffects
 from dnn.graph import Param, Tensor
 from dnn.graph.context import context

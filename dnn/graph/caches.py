@@ -6,7 +6,6 @@ is filled in place, and a second call would overwrite what the first has cached 
 
 import copy
 import sys
-import weakref
 from collections import UserDict, UserList, deque
 from operator import is_
 from types import SimpleNamespace
@@ -14,6 +13,7 @@ from typing import Any
 
 from dnn import xumo
 from dnn.core.members import contents, entries, fields, is_container
+from dnn.core.weak import WeakKeyDictionary
 from dnn.graph.lending import Writes
 
 # Arrays and long containers are costly to copy. So they are followed only for the first few calls,
@@ -118,17 +118,14 @@ class _Habits:
         self.writes = Writes()
 
 
-_habits: dict[int, _Habits] = {}
+_habits: WeakKeyDictionary[Any, _Habits] = WeakKeyDictionary()
 
 
 class Caches:
     """Those of one call, which is about to run on `node`, a copy of `original`."""
 
     def __init__(self, original: Any, node: Any) -> None:
-        if id(original) not in _habits:
-            _habits[id(original)] = _Habits()
-            weakref.finalize(original, _habits.pop, id(original), None)
-        self._habits = habits = _habits[id(original)]
+        self._habits = habits = _habits.get(original) or _habits.setdefault(original, _Habits())
         habits.calls = self._number = habits.calls + 1
         self.loan = habits.writes.loan(True in node.needs_grad)
         self._on_trial = habits.calls <= _TRIAL_CALLS

@@ -5,11 +5,11 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import ContextDecorator, contextmanager
 from typing import TYPE_CHECKING, Any, NamedTuple
-from weakref import WeakKeyDictionary
 
 from dnn.core import journal
 from dnn.core.errors import DNNTypeError
 from dnn.core.seeds import SeedGenerator
+from dnn.core.weak import WeakKeyDictionary
 
 if TYPE_CHECKING:
     from dnn.core.communicator import Shard

@@ -3,10 +3,11 @@
 import functools
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
-from weakref import WeakKeyDictionary, ref
+from weakref import ref
 
 from dnn import xumo
 from dnn.core import tree
+from dnn.core.weak import WeakKeyDictionary
 from dnn.graph.context import context
 from dnn.graph.link import Link
 from dnn.graph.operation import Operation

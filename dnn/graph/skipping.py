@@ -38,7 +38,7 @@ class Memo:
     def __init__(self, owner: Any) -> None:
         self.owner = ref(owner)
         self.renew(owner)
-        cache.holders[id(self)] = self
+        cache.holders[self] = None
 
     def renew(self, owner: Any) -> None:
         current = revision.current

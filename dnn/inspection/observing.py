@@ -3,10 +3,10 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
-from weakref import WeakKeyDictionary
 
 from dnn.core import journal, names
 from dnn.core.members import is_dnns
+from dnn.core.weak import WeakKeyDictionary
 from dnn.graph import Tensor
 from dnn.graph.context import overriding
 from dnn.layers import Layer

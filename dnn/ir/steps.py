@@ -6,8 +6,8 @@ is one look-up in a dict, which yields the types of its results. Values are numb
 
 from collections.abc import Hashable
 from typing import Any
-from weakref import WeakValueDictionary
 
+from dnn.core.weak import WeakKeyDictionary
 from dnn.ir.op import EFFECTS, INPUT, Op
 from dnn.ir.types import ArrayType
 
@@ -152,13 +152,13 @@ class Cache:
     """The trie, which starts afresh when it has grown too large.
 
     Attributes:
-        holders: Whatever else refers to steps, by `id`, to be cleared along with it.
+        holders: Whatever else refers to steps, as keys, to be cleared along with it.
     """
 
     def __init__(self) -> None:
         self._root = Step()
         self.size = self.longest = 0
-        self.holders: WeakValueDictionary[int, Any] = WeakValueDictionary()
+        self.holders: WeakKeyDictionary[Any, None] = WeakKeyDictionary()
 
     def root(self) -> Step:
         """Return the step that a new record starts from."""
@@ -170,9 +170,8 @@ class Cache:
         """Forget all records and plans. Those in use stay valid."""
         pending, self._root = [self._root], Step()
         self.size = self.longest = 0
-        for weak in self.holders.valuerefs():  # A list, which another thread cannot change.
-            if (holder := weak()) is not None:
-                holder.clear()
+        for holder in self.holders:
+            holder.clear()
         while pending:  # Without its cycles, the trie is freed at once.
             step = pending.pop()
             children, step.children, step.plans = step.children, {}, None

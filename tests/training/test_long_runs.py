@@ -1,6 +1,8 @@
 """What must not cost a run its work: NaN in the validation, a lost Ctrl-C, too much memory."""
 
+import gc
 import signal
+import sys
 import tracemalloc
 from contextlib import suppress
 
@@ -143,3 +145,19 @@ def test_a_second_fit_goes_on_within_the_pass(data, shuffle, numbered):
     halves.fit(*data, epochs=2, **options)
     halves.fit(*data, epochs=2 + 2 * numbered, initial_epoch=2 * numbered, **options)
     assert state(halves) == state(whole)
+
+
+def test_freeing_a_model_runs_no_python_in_which_ctrl_c_would_be_dropped():
+    model = dnn.Sequential([dnn.Input((2,)), dnn.layers.Dense(2, activity_regularizer="l2")])
+    model.compile("sgd", "mse")
+    rows, called = np.ones((8, 2), "float32"), []
+    gc.collect()
+    model.fit(rows, rows, batch_size=2, verbose=0)
+    model(rows).numpy()
+    sys.setprofile(lambda frame, event, _: event == "call" and called.append(frame.f_code))
+    try:
+        del model
+        gc.collect()
+    finally:
+        sys.setprofile(None)
+    assert not [code for code in called if code.co_filename.endswith("weakref.py")]

@@ -4,10 +4,10 @@ import inspect
 from collections.abc import Sequence
 from types import FrameType
 from typing import Any
-from weakref import WeakKeyDictionary
 
 from dnn.core import journal, tree
 from dnn.core.errors import DNNValueError
+from dnn.core.weak import WeakKeyDictionary
 from dnn.graph.context import context
 from dnn.graph.tensor import Tensor
 
