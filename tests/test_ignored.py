@@ -61,7 +61,7 @@ def test_your_own_names_and_notes_are_left_alone():
     class Weighted(dnn.Model):
         def __init__(self, **settings):
             super().__init__()
-            self.loss = "kept"
+            self.loss, self.loss_weights = "kept", None
             for name, value in settings.items():
                 setattr(self, name, value)
 
@@ -139,15 +139,35 @@ def test_a_hook_that_is_never_called_names_the_one_that_is(base, old, new):
     type("Both", (base,), hooks | {new: lambda self: None})
 
 
-def test_a_callback_may_call_its_own_hooks():
-    class Own(callbacks.Callback):
-        def on_epoch_end(self, epoch, logs=None):
-            self.on_validation_end()
+def test_a_subclass_has_the_names_that_its_own_code_assigns():
+    class Own(dnn.Model):
+        training: bool
 
-        def on_validation_end(self):
-            self.model.stop_training = True
+        def compile(self, loss):
+            super().compile("sgd")
+            self.loss, self.weighted_metrics = loss, []
 
-    assert compiled().fit(X, X, epochs=3, verbose=0, callbacks=[Own()]).epoch == [0]
+        def train_step(self, data):
+            self.loss_weights = 2.0
+            return {"loss": self.loss(*data) * self.loss_weights}
+
+        def call(self, x):
+            return x * self.gain
+
+        def build(self, shape):
+            self.gain = self.add_weight(())
+
+    class Decaying(optimizers.SGD):
+        def __init__(self):
+            super().__init__()
+            self.decay = 0.1
+
+    model, optimizer = Own(), Decaying()
+    model.compile(dnn.losses.MeanSquaredError())
+    model.training, optimizer.decay = True, 0.2
+    assert_allclose(model.train_on_batch(X, X + 1), 2, 1e-6)
+    with pytest.raises(dnn.DNNError, match="assign it in `__init__` first"):
+        optimizer.lr = 0.1
 
 
 def test_fit_goes_through_an_optimizers_own_apply_gradients():
@@ -162,20 +182,17 @@ def test_fit_goes_through_an_optimizers_own_apply_gradients():
     assert int(model.optimizer.iterations) == 4
 
 
-@pytest.mark.parametrize(
-    "name", ["layers", "weights", "trainable_weights", "non_trainable_variables", "metrics"]
-)
-def test_editing_a_list_that_nobody_keeps_raises(name):
+def test_editing_the_list_of_layers_raises():
     model = compiled()
     for edit in [
-        lambda: getattr(model, name).pop(),
-        lambda: getattr(model, name).append(1),
-        lambda: getattr(model, name).extend([1]),
-        lambda: getattr(model, name).insert(0, 1),
-        lambda: getattr(model, name).clear(),
-        lambda: getattr(model, name).reverse(),
-        lambda: operator.setitem(getattr(model, name), 0, 1),
-        lambda: operator.delitem(getattr(model, name), -1),
+        lambda: model.layers.pop(),
+        lambda: model.layers.append(1),
+        lambda: model.layers.extend([1]),
+        lambda: model.layers.insert(0, 1),
+        lambda: model.layers.clear(),
+        lambda: model.layers.reverse(),
+        lambda: operator.setitem(model.layers, 0, 1),
+        lambda: operator.delitem(model.layers, -1),
     ]:
         with pytest.raises(dnn.DNNError, match="would not change the model"):
             edit()

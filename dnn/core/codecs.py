@@ -1,5 +1,7 @@
 """How the values that JSON lacks, such as tuples and slices, are written in a config."""
 
+import functools
+import importlib
 import pathlib
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -73,3 +75,13 @@ CODECS = [
     Codec("__scalar__", np.generic, _listing, lambda packed: _array(packed)[()]),
 ]
 """The packages that define other kinds of value add theirs. The first that fits is used."""
+
+_ADDERS = ("dnn.models.wiring", "dnn.saving.checkpoint.references", "dnn.saving.checkpoint.tensors")
+
+
+@functools.cache
+def all_codecs() -> list[Codec]:
+    """Return `CODECS`, with those of the modules that the program has not needed yet."""
+    for module in _ADDERS:
+        importlib.import_module(module)
+    return CODECS

@@ -26,6 +26,7 @@ _asked: ContextVar[tuple[Any, bool]] = ContextVar("asked", default=(None, False)
 class _Recorded:
     args: tuple[Any, ...]
     kwargs: dict[str, Any]
+    was_read: bool = False
 
 
 class UnnamedArgumentsError(DNNTypeError):
@@ -55,6 +56,7 @@ class Configurable(Tracked, Shared):
 
     def get_config(self) -> dict[str, Any]:
         """Return the keyword arguments that construct an equal object, defaults included."""
+        self._recorded.was_read = True
         if type(self).__init__ is object.__init__:
             return {}
         signature = _signature(type(self).__init__)

@@ -7,6 +7,7 @@ import functools
 import importlib
 import pathlib
 import random
+import site
 import sys
 from collections.abc import Callable
 from contextlib import suppress
@@ -15,11 +16,11 @@ from typing import Any
 
 import numpy as np
 
-from dnn.core.members import is_dnns
+from dnn.core.members import MAPPINGS, SEQUENCES, SETS, fields, is_dnns
 
 SCALARS = frozenset({type(None), bool, int, float, str, bytes, range, slice, type(...)})
-_SEQUENCES = (list, tuple, set, frozenset, collections.deque, collections.UserList)
-_MAPPINGS = (dict, collections.UserDict)
+GENERATORS = (random.Random, np.random.RandomState, np.random.Generator, np.random.BitGenerator)
+_LIBRARIES = (*site.getsitepackages(), site.getusersitepackages())
 _FACTORIES = (list, dict, set, int, float)
 
 EMPTY: dict[str, Callable[[], Any]] = {
@@ -55,20 +56,20 @@ def is_plain(value: Any) -> bool:
     return value.dtype.kind in "biuf" if type(value) is np.ndarray else is_scalar(value)
 
 
-def is_container(value: Any) -> bool:
+def is_collection(value: Any) -> bool:
     """Tell whether only the contents of a holder matter, and not which object it is."""
-    return isinstance(value, (*_SEQUENCES, *_MAPPINGS)) or _is_complex(value) or _is_table(value)
+    return isinstance(value, SEQUENCES + MAPPINGS + SETS) or _is_complex(value) or _is_table(value)
 
 
 def is_users(thing: Any, package: str) -> bool:
-    """Tell whether a class, a function or a module is from `package`, or from no library."""
+    """Tell whether a class, a function or a module is from `package`, or is not installed."""
     if isinstance(thing, FunctionType):  # `functools.wraps` copies `__module__`.
         name = str(thing.__globals__.get("__name__"))
     else:
         name = thing.__name__ if isinstance(thing, ModuleType) else str(thing.__module__)
     top, path = name.partition(".")[0], getattr(sys.modules.get(name), "__file__", None) or ""
     return top != "dnn" and (
-        top == package or not (top in sys.stdlib_module_names or "-packages" in path)
+        top == package or not (top in sys.stdlib_module_names or path.startswith(_LIBRARIES))
     )
 
 
@@ -79,7 +80,7 @@ def kind(value: Any) -> str:
     return "complex" if _is_complex(value) else type(value).__name__
 
 
-def contents(value: Any, package: str) -> Any:
+def take_apart(value: Any, package: str) -> Any:
     """Return a list or a dict of what an object holds; None if it is not taken apart.
 
     A library's object is taken apart only if it has arrays, as a sparse matrix or a fitted
@@ -87,9 +88,9 @@ def contents(value: Any, package: str) -> Any:
     """
     if isinstance(value, collections.deque):
         return [value.maxlen, list(value)]
-    if isinstance(value, _SEQUENCES):
+    if isinstance(value, SEQUENCES + SETS):
         return list(value)
-    if isinstance(value, _MAPPINGS):
+    if isinstance(value, MAPPINGS):
         return dict(value) if all(map(_is_key, value)) else [list(x) for x in value.items()]
     if _is_complex(value):
         return [np.array(value.real), np.array(value.imag)]
@@ -109,18 +110,19 @@ def contents(value: Any, package: str) -> Any:
         return list(value.getstate())
     if type(value) is np.random.RandomState:
         return value.get_state(legacy=False)
-    if type(value) is np.random.Generator:
-        return dict(value.bit_generator.state)
+    if isinstance(bits := _bits(value), np.random.BitGenerator):
+        return dict(bits.state)
     if isinstance(value, type | ModuleType | np.ndarray) or is_dnns(value):
         return None
-    found = _fields(value)
+    hidden = "_" if hasattr(type(value), "_watched") else "__"  # A user's loss has dnn's parts.
+    found = {name: x for name, x in fields(value).items() if not name.startswith(hidden)}
     has_arrays = any(type(x) is np.ndarray for x in found.values())
     record = type(value).__name__ in ("SimpleNamespace", "Namespace")
     return found if record or has_arrays or is_users(type(value), package) else None
 
 
-def filled(holder: Any, items: Any, *, in_place: bool) -> Any:
-    """Return a holder with these `contents`. Unless `in_place`, a container is left as it is."""
+def refill(holder: Any, items: Any, *, in_place: bool) -> Any:
+    """Return a holder with what `take_apart` gave. Unless `in_place`, a collection is copied."""
     if _is_complex(holder):
         return (items[0] + 1j * items[1])[()]
     if _is_table(holder):
@@ -135,10 +137,10 @@ def filled(holder: Any, items: Any, *, in_place: bool) -> Any:
     if isinstance(holder, collections.deque):
         length, items = items
         holder = holder if holder.maxlen == length else collections.deque(maxlen=length)
-    if is_container(holder):
+    if is_collection(holder):
         holder = holder if in_place else copy.copy(holder)
         holder.clear()
-        items = dict(items) if isinstance(holder, _MAPPINGS) else items
+        items = dict(items) if isinstance(holder, MAPPINGS) else items
         (getattr(holder, "extend", None) or holder.update)(items)
     elif isinstance(holder, FunctionType):
         for name, cell in zip(holder.__code__.co_freevars, holder.__closure__ or (), strict=True):
@@ -151,8 +153,8 @@ def filled(holder: Any, items: Any, *, in_place: bool) -> Any:
         holder.setstate(tuple(items))
     elif type(holder) is np.random.RandomState:
         holder.set_state(items)
-    elif type(holder) is np.random.Generator:
-        holder.bit_generator.state = items
+    elif isinstance(bits := _bits(holder), np.random.BitGenerator):
+        bits.state = items
     elif type(holder) is not MethodType:  # Its object has been changed in place.
         for name, value in items.items():
             if not name.startswith("__"):
@@ -169,13 +171,8 @@ def variables(function: FunctionType) -> dict[str, Any]:
     return found
 
 
-def _fields(value: Any) -> dict[str, Any]:
-    bases = type(value).__mro__
-    slots = [name for base in bases for name in vars(base).get("__slots__", ()) if name[:2] != "__"]
-    found = {name: getattr(value, name) for name in slots if hasattr(value, name)}
-    found |= getattr(value, "__dict__", {})
-    hidden = "_" if "_recorded" in found else "__"  # A user's loss or optimizer has dnn's parts.
-    return {name: x for name, x in found.items() if not name.startswith(hidden)}
+def _bits(value: Any) -> Any:
+    return value.bit_generator if isinstance(value, np.random.Generator) else value
 
 
 def _is_key(key: Any) -> bool:

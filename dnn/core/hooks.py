@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from dnn.core.errors import DNNTypeError
-from dnn.core.ignored import own_names, rows_for
+from dnn.core.ignored import rows_for
 from dnn.core.ignored_names import HOOKS
 from dnn.core.members import is_dnns
 
@@ -24,9 +24,10 @@ def outdated(base: _Class) -> _Class:
             unknown = (name for name in own.difference(called) if name.startswith("on_"))
             rows += [(x, new) for x in unknown for new in get_close_matches(x, called, 1, 0.9)]
         for old, new in rows:
-            if old in own and new not in own and not (called and old in own_names(cls)):
+            if old in own and new not in own:
                 raise DNNTypeError(
-                    f"{cls.__name__} defines `{old}`, which dnn never calls. Define `{new}`."
+                    f"{cls.__name__} defines `{old}`, which dnn never calls. Define `{new}`. "
+                    "If your own code calls it, give it another name."
                 )
 
     return _checking_subclasses(base, check)

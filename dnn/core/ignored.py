@@ -1,12 +1,12 @@
 """An assignment that would have no effect raises.
 
-A user's subclass may use any of these names for itself.
+A user's subclass may use any of these names for itself, by declaring it or by assigning it in its
+constructor.
 """
 
 import functools
-import sys
-from collections.abc import Iterable
-from inspect import getattr_static
+import inspect
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from dnn.core.config import argument_names
@@ -25,14 +25,15 @@ class IgnoredAssignmentError(DNNTypeError, AttributeError):
     """Also an AttributeError, which is what a property without a setter raises."""
 
 
-def check_assignment(owner: Any, name: str, value: Any) -> None:
-    """From `__setattr__`, for a public name: raise if nothing would read the value."""
-    frame = sys._getframe(2)
-    while frame.f_code.co_name == "__setattr__" and frame.f_back:
-        frame = frame.f_back
-    if frame.f_globals.get("__name__", "").startswith("dnn."):
-        return
+def check_assignment(owner: Any, name: str, value: Any, *, is_own: bool = False) -> None:
+    """From `__setattr__`, for a public name: raise if nothing would read the value.
+
+    Args:
+        is_own: Whether the owner's class uses the name for itself, which only a property prevents.
+    """
     cls: Any = type(owner)
+    if is_own and not isinstance(getattr(cls, name, None), property):
+        return
     always, once_built, is_new = _verdict(cls, name)
     attributes = owner.__dict__
     advice = always or (once_built and getattr(owner, "built", False) and once_built)
@@ -40,11 +41,10 @@ def check_assignment(owner: Any, name: str, value: Any) -> None:
         advice = is_new
     if not advice or _is_same(attributes.get(name, _MISSING), value):
         return
-    # A subclass may keep what it is given, under names that it computes.
-    is_own = frame.f_locals.get("self") is owner
-    if not is_own or isinstance(getattr_static(cls, name, None), property):
-        label = getattr(owner, "label", cls.__name__) if "_name" in attributes else cls.__name__
-        raise IgnoredAssignmentError(f"Assigning `{name}` of {label} has no effect. {advice}")
+    if not is_dnns(cls) and not isinstance(getattr(cls, name, None), property):
+        advice += f" If {cls.__name__} reads `{name}` itself, assign it in `__init__` first."
+    label = getattr(owner, "label", cls.__name__) if "_name" in attributes else cls.__name__
+    raise IgnoredAssignmentError(f"Assigning `{name}` of {label} has no effect. {advice}")
 
 
 def _is_same(old: Any, new: Any) -> bool:
@@ -60,6 +60,9 @@ def _verdict(cls: type, name: str) -> tuple[str, str, str]:
     always = _advice(ASSIGNED, cls, name)
     if isinstance(member, property) and member.fset is None:
         return always * is_dnns(member.fget), "", ""
+    users = [base for base in cls.__mro__ if not is_dnns(base)]
+    if any(name in vars(base) or name in inspect.get_annotations(base) for base in users):
+        return "", "", ""
     settings = argument_names(next(base for base in cls.__mro__ if is_dnns(base)))
     once_built = new = ""
     if name in settings:
@@ -70,8 +73,7 @@ def _verdict(cls: type, name: str) -> tuple[str, str, str]:
     elif member is _MISSING:
         stops = ["stop_training"] * hasattr(cls, "stop_training")
         new = _misspelling(name, settings + stops)
-    verdict = always, once_built, new
-    return ("", "", "") if any(verdict) and name in own_names(cls) else verdict
+    return always, once_built, new
 
 
 def _advice(table: dict[str, list[tuple[str, str]]], cls: type, name: str) -> str:
@@ -91,17 +93,34 @@ def _misspelling(name: str, known: Iterable[str]) -> str:
     return f"Did you mean `{close[0]}`?" if close else ""
 
 
-@functools.lru_cache(256)
-def own_names(cls: type) -> set[str]:
-    from dnn.core.reach import names_used
-
-    return set() if is_dnns(cls) else names_used(cls)
-
-
 class Checked:
-    """A base for a class that has no `__setattr__` of its own."""
+    """A base that checks assignments after the constructor. A layer does that by itself."""
+
+    # The class whose constructor is running, and the names that a user's one has assigned.
+    _stage: type | None = None
+    _own_names: frozenset[str] = frozenset()
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        owner = next(base for base in cls.__mro__ if "__init__" in vars(base))
+        if owner is not object and (owner is cls or not issubclass(owner, Checked)):
+            cls.__init__ = _staged(owner, cls.__init__)  # type: ignore[method-assign]
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if name[0] != "_":
-            check_assignment(self, name, value)
+        if name[0] != "_" and (self._stage is None or not is_dnns(self._stage)):
+            if self._stage is not None:
+                self._own_names |= {name}
+            check_assignment(self, name, value, is_own=name in self._own_names)
         super().__setattr__(name, value)
+
+
+def _staged(cls: type, init: Callable[..., None]) -> Any:
+    @functools.wraps(init)
+    def construct(self: Checked, /, *args: Any, **kwargs: Any) -> None:
+        outer, self._stage = self._stage, cls
+        try:
+            init(self, *args, **kwargs)
+        finally:
+            self._stage = outer
+
+    return construct

@@ -7,48 +7,46 @@ from types import SimpleNamespace
 from typing import Any, Generic, TypeVar
 
 _T = TypeVar("_T")
-_SEQUENCES = (list, tuple, deque, UserList)
-_MAPPINGS = (dict, UserDict)
-_SETS = (set, frozenset)
+SEQUENCES = (list, tuple, deque, UserList)
+MAPPINGS = (dict, UserDict)
+SETS = (set, frozenset)
 
 
 def is_container(cls: type) -> bool:
     """Tell whether an object of this class is searched for weights, layers and the like."""
     # A layer or a loss may be written as a dataclass, and dnn has some for its bookkeeping.
     record = hasattr(cls, "__dataclass_fields__") and not any(map(is_dnns, cls.__mro__))
-    return record or issubclass(cls, (*_SEQUENCES, *_MAPPINGS, *_SETS, SimpleNamespace))
+    return record or issubclass(cls, (*SEQUENCES, *MAPPINGS, *SETS, SimpleNamespace))
 
 
 def contents(container: Any) -> Collection[Any]:
     """Return the items of a container. The layers in a set come in the order of their making."""
-    if isinstance(container, _SEQUENCES):
+    if isinstance(container, SEQUENCES):
         return container
-    if isinstance(container, _MAPPINGS):
+    if isinstance(container, MAPPINGS):
         return container.values()
-    if isinstance(container, _SETS):
+    if isinstance(container, SETS):
         return sorted(container, key=lambda item: getattr(item, "_birth", ()))
     return fields(container).values()
 
 
 def entries(container: Any) -> Iterable[tuple[Any, Any]]:
     """Return the `contents`, each after its position, its key or the name of its field."""
-    if isinstance(container, _SEQUENCES + _SETS):
+    if isinstance(container, SEQUENCES + SETS):
         return enumerate(contents(container))
-    return (container if isinstance(container, _MAPPINGS) else fields(container)).items()
+    return (container if isinstance(container, MAPPINGS) else fields(container)).items()
 
 
 def fields(record: Any) -> dict[str, Any]:
     """Return the attributes of an object, which may keep them in slots."""
-    if hasattr(record, "__dict__"):
-        attributes: dict[str, Any] = vars(record)
-        return attributes
-    slots = (name for base in type(record).__mro__ for name in getattr(base, "__slots__", ()))
-    return {name: getattr(record, name) for name in slots if hasattr(record, name)}
+    slots = (name for base in type(record).__mro__ for name in vars(base).get("__slots__", ()))
+    found = {x: getattr(record, x) for x in slots if x[:2] != "__" and hasattr(record, x)}
+    return found | getattr(record, "__dict__", {})
 
 
 def put(container: Any, key: Any, item: Any) -> None:
     """Set one of the `entries` of a container that is no tuple and no set."""
-    if isinstance(container, _SEQUENCES + _MAPPINGS):
+    if isinstance(container, SEQUENCES + MAPPINGS):
         container[key] = item  # type: ignore[index]
     else:
         object.__setattr__(container, key, item)

@@ -18,12 +18,10 @@ import numpy as np
 
 from dnn import xumo
 from dnn.core import catalogue, names
-from dnn.core.codecs import CODECS, Codec
+from dnn.core.codecs import Codec, all_codecs
 from dnn.core.config import Configurable, UnnamedArgumentsError
 from dnn.core.errors import DNNTypeError, DNNValueError
-from dnn.core.holders import is_plain
 from dnn.core.members import is_dnns
-from dnn.core.usage import usage
 
 MOST_NESTED = 128
 MOST_OBJECTS = 200_000
@@ -115,7 +113,7 @@ class Encoder:
         if isinstance(value, np.float64 | np.str_) and not isinstance(value, enum.Enum):
             return self._value(value.item())
         if not _is_record(value):
-            for codec in CODECS:
+            for codec in all_codecs():
                 if isinstance(value, codec.kind):
                     pack = functools.partial(self._packed, codec)
                     return self._once(value, pack) if codec.shared else pack(value)
@@ -153,7 +151,7 @@ class Encoder:
     def _constructed(self, value: Any) -> _Node:
         args: tuple[Any, ...] = ()
         try:
-            config = _completed(value, _config_of(value))
+            config = _config_of(value)
         except UnnamedArgumentsError as error:
             if error.owner is not value:
                 raise
@@ -219,7 +217,7 @@ def _is_record(value: Any) -> bool:
 def _config_of(value: Any) -> Any:
     """Return the keywords that make `value` again, or None if they are not known."""
     if hasattr(value, "get_config"):
-        return value.get_config()
+        return _completed_config(value)
     if isinstance(value, enum.Enum):
         return {"value": value.value}
     if dataclasses.is_dataclass(value):
@@ -234,18 +232,20 @@ def _settings_of(value: Any) -> dict[str, Any]:
     """Return the public data of a user's loss, regularizer or the like. A layer has a record."""
     if not isinstance(value, Configurable) or is_dnns(value) or hasattr(value, "_made"):
         return {}
-    own = usage(type(value)).stored
-    return {k: x for k, x in vars(value).items() if k in own and k[0] != "_" and is_plain(x)}
+    from dnn.core.holders import is_plain
+
+    base = next(filter(is_dnns, type(value).__mro__))
+    public = {k: x for k, x in vars(value).items() if k[0] != "_" and not hasattr(base, k)}
+    return {name: x for name, x in public.items() if is_plain(x)}
 
 
-def _completed(value: Any, config: Any) -> Any:
+def _completed_config(value: Any) -> Any:
     """Add the plain arguments that a `get_config` which starts from nothing has forgotten."""
     if not isinstance(value, Configurable) or is_dnns(value.get_config):
-        return config
-    if (
-        not is_dnns(value.from_config)
-        or "super" in inspect.unwrap(value.get_config).__code__.co_names
-    ):
+        return value.get_config()
+    value._recorded.was_read = False
+    config = value.get_config()
+    if value._recorded.was_read or not is_dnns(value.from_config):
         return config
     named = inspect.signature(value.__init__)  # type: ignore[misc]
     given = named.bind_partial(*value._recorded.args, **value._recorded.kwargs).arguments
@@ -269,7 +269,7 @@ class Decoder:
 
     def __init__(self, *trees: Any, family: Callable[[str], Any] | None = None) -> None:
         self._family = family
-        self._codecs = {codec.tag: codec for codec in CODECS}
+        self._codecs = {codec.tag: codec for codec in all_codecs()}
         self._definitions: dict[int, _Node] = {}
         self._objects: dict[int, Any] = {}
         missing: dict[str, None] = {}

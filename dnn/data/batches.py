@@ -1,6 +1,7 @@
 """Which batches each epoch sees."""
 
 import math
+import weakref
 from collections.abc import Generator, Iterator
 from contextlib import closing
 from typing import Any
@@ -71,6 +72,16 @@ class Batches:
 
     def epoch(self, device: xumo.Device, first: int = 0) -> Drawn:
         """Yield each batch's origin, for `blame`, and its data on `device`, from step `first`."""
+        drawn = self._epoch(device, first)
+        self._drawn = weakref.ref(drawn)
+        return drawn
+
+    @property
+    def is_drawing(self) -> bool:
+        """Whether a loop is waiting for its next batch."""
+        return bool(self._drawn and getattr(self._drawn(), "gi_running", False))
+
+    def _epoch(self, device: xumo.Device, first: int) -> Drawn:
         if device.is_gpu and self.steps != 1 and self._stager is None:
             self._stager = Stager(device)
         self._taken = first
@@ -171,6 +182,8 @@ class ArrayBatches(Batches):
     Args:
         blocks: Shuffle only the order of the batches, so that each is one read from a disk.
     """
+
+    _drawn: Any = None
 
     def __init__(self, samples: Samples, size: int | None, blocks: bool = False) -> None:
         self.samples, self._size, self._blocks = samples, size or 32, blocks

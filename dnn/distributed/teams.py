@@ -18,8 +18,8 @@ from dnn.data.staging import moved
 from dnn.data.streams import DatasetBatches, NumberedBatches
 from dnn.distributed import agreeing, merging, separability
 from dnn.distributed.shard import RowShard, WholeShard
-from dnn.distributed.side_effects import Generators
 from dnn.graph.context import context, overriding
+from dnn.layers.base.snapshots import Snapshot
 from dnn.losses import Loss
 from dnn.metrics import get as get_metric
 from dnn.training.team import Team
@@ -50,9 +50,9 @@ def form(world: Any, model: Any, batches: Batches, mode: str) -> "Ranks | None":
     required = mode in _REQUIRED
     if isinstance(batches, DatasetBatches | NumberedBatches):
         # One process need not look at the first batch, so that must use up no random numbers.
-        generators = Generators()
+        snapshot = Snapshot((), drawing=[batches])
         batches.first()
-        generators.rewind()
+        snapshot.restore()
     data = batches._layout(), agreeing.data_digest(batches, sample=required)
     if not required:
         digest = agreeing.model_digest(model)

@@ -10,7 +10,7 @@ from dnn.core import holders
 from dnn.core.members import is_dnns
 from dnn.graph import Param
 from dnn.layers import Layer
-from dnn.layers.base import origins
+from dnn.layers.base import assignments, outlines
 
 
 def prepare(layers: Sequence[Layer], memo: dict[int, Any]) -> list[FunctionType]:
@@ -36,7 +36,7 @@ def rebind(functions: list[FunctionType], memo: dict[int, Any]) -> None:
 
     def copied(value: Any) -> Any:
         if id(value) not in memo and any(
-            isinstance(x, Layer | Param) and id(x) in memo for x in origins.leaves(value)
+            isinstance(x, Layer | Param) and id(x) in memo for x in outlines.leaves(value)
         ):
             return copy.deepcopy(value, memo)
         return memo.get(id(value), value)
@@ -44,14 +44,14 @@ def rebind(functions: list[FunctionType], memo: dict[int, Any]) -> None:
     for old in functions:
         cells = {name: copied(value) for name, value in holders.variables(old).items()}
         defaults = old.__defaults__ and tuple(map(copied, old.__defaults__))
-        holders.filled(memo[id(old)], {"cells": cells, "defaults": defaults}, in_place=True)
+        holders.refill(memo[id(old)], {"cells": cells, "defaults": defaults}, in_place=True)
 
 
 def _held(layer: Layer) -> list[Any]:
     """Return a layer's attributes and what is in them, with the functions that those use."""
     public = {name: value for name, value in vars(layer).items() if name[0] != "_"}
-    values = list((public | origins.attributes(layer)).values())
-    found = values + [x for x in origins.leaves(values) if not holders.is_scalar(x)]
+    values = list((public | assignments.attributes(layer)).values())
+    found = values + [x for x in outlines.leaves(values) if not holders.is_scalar(x)]
     seen = set(map(id, found))
     for value in found:
         inner = [x for x in _used_by(value) if type(x) is FunctionType and id(x) not in seen]
@@ -71,5 +71,5 @@ def _reaches(function: Any, parts: set[int], seen: set[int]) -> bool:
     used = _used_by(function)
     return any(
         id(x) in parts or (id(x) not in seen and _reaches(x, parts, seen))
-        for x in [*used, *origins.leaves(used)]
+        for x in [*used, *outlines.leaves(used)]
     )

@@ -5,7 +5,6 @@ from typing import Any
 
 from dnn import ops, optimizers, xumo
 from dnn.callbacks.callback import Logs, plain_logs
-from dnn.core import listing
 from dnn.core.errors import DNNValueError
 from dnn.core.members import overrides
 from dnn.data.arrays import unpack_x_y_sample_weight
@@ -55,7 +54,8 @@ class Compilable(Layer):
         self._compiled = Compiled(loss, loss_weights, metrics, weighted_metrics, outputs)
         self.optimizer, self._census = chosen, None
         if loss is not None:
-            self.loss = loss
+            vars(self)["loss"] = loss  # An assignment is refused, with the advice to compile.
+            self._parts_changed()
         declared = inspect.signature(self.compute_loss).parameters
         self._compute_loss_takes_training = "training" in declared
 
@@ -112,7 +112,7 @@ class Compilable(Layer):
     def metrics(self) -> list[Metric]:
         """The loss tracker, the compiled metrics, and those that are attributes of any layer."""
         compiled = self._compiled.all_metrics() if self._compiled else []
-        return listing.Metrics(compiled + self._take_census().metrics)
+        return compiled + self._take_census().metrics
 
     @property
     def metrics_names(self) -> list[str]:

@@ -16,7 +16,6 @@ from dnn.models import wiring
 from dnn.models.functional import Graph
 from dnn.models.inputs import DeclaredInputs
 from dnn.models.inspectable import Inspectable
-from dnn.saving import checkpoints
 
 
 @absent.members
@@ -68,7 +67,7 @@ class Model(Inspectable):
     @property
     def layers(self) -> list[Layer]:
         """The layers directly in this model."""
-        return listing.Layers(self._labels())
+        return listing.Listing(self._labels())
 
     def get_layer(self, name: str | None = None, index: int | None = None) -> Layer:
         """Return a layer by its name, or by its position in `layers`."""
@@ -91,11 +90,11 @@ class Model(Inspectable):
 
     @property
     def inputs(self) -> list[SymbolicTensor]:
-        return listing.Ends(self._wired().inputs)
+        return list(self._wired().inputs)
 
     @property
     def outputs(self) -> list[SymbolicTensor]:
-        return listing.Ends(self._wired().outputs)
+        return list(self._wired().outputs)
 
     @property
     def input(self) -> Any:
@@ -135,6 +134,8 @@ class Model(Inspectable):
         cls, config: dict[str, Any], custom_objects: Mapping[str, Any] | None = None
     ) -> Self:
         """Return a model like the one whose `get_config` this is, with new layers and weights."""
+        from dnn.saving import checkpoints
+
         if is_dnns(cls) and checkpoints.is_keras_config(config):
             kind = "Functional" if "input_layers" in config else "Sequential"
             node = {"class_name": kind, "config": config}

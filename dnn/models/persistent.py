@@ -3,7 +3,7 @@
 import copy
 import functools
 from collections.abc import Callable
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
@@ -11,12 +11,12 @@ from dnn.core import arguments, files, seeds, serialization, tree
 from dnn.core.communicator import on_first
 from dnn.core.errors import warn
 from dnn.graph.context import overriding
-from dnn.layers.base import origins
-from dnn.models import closures, wiring
+from dnn.layers.base import assignments
+from dnn.models import wiring
 from dnn.models.trainer import Trainer
-from dnn.saving import checkpoints
-from dnn.saving.checkpoint import structure
-from dnn.saving.checkpoint.contents import Scope
+
+if TYPE_CHECKING:
+    from dnn.saving.checkpoint.contents import Scope
 
 _PLAIN = (str, bytes, int, float, type(None), np.ndarray, np.generic)
 
@@ -61,6 +61,8 @@ class Persistent(Trainer):
         or not at all. One that ends in `.keras` gets an archive that Keras opens too. Without
         `include_optimizer`, the model loads uncompiled.
         """
+        from dnn.saving import checkpoints
+
         if zipped is not None and not (zipped and checkpoints.is_archive(filepath, "model")):
             expected = 'left out: a name that ends in ".keras" gets an archive, and never a folder'
             raise arguments.invalid("save", "zipped", expected, zipped)
@@ -71,6 +73,8 @@ class Persistent(Trainer):
         self, filepath: Any, overwrite: bool = True, max_shard_size: Any = None
     ) -> None:
         """Write the weights, and the layers' own state such as vocabularies."""
+        from dnn.saving import checkpoints
+
         arguments.reject_unsupported("save_weights", max_shard_size=max_shard_size)
         if not self.built and not self.weights:
             self.count_params()  # Raises, with the way out.
@@ -84,6 +88,8 @@ class Persistent(Trainer):
         They are matched by structure. With `skip_mismatch`, a warning lists those that do not fit.
         Keras's files are read too, and the layers of its older `.h5` can be matched `by_name`.
         """
+        from dnn.saving import checkpoints
+
         skip = arguments.flag("load_weights", "skip_mismatch", skip_mismatch)
         named = arguments.flag("load_weights", "by_name", by_name)
         checkpoints.load_weights(self, filepath, skip, named)
@@ -120,6 +126,8 @@ class Persistent(Trainer):
     def _save(
         self, path: Any, weights_only: bool = False, extra: Any = None, quiet: bool = True
     ) -> None:
+        from dnn.saving import checkpoints
+
         def write() -> None:  # An error for a change in the middle of a run would cost that run.
             saved = checkpoints.save(self, path, _scope(weights_only), whole=False, extra=extra)
             if saved.losses and not quiet:
@@ -128,13 +136,19 @@ class Persistent(Trainer):
         on_first("a checkpoint", write)
 
     def _read_extra(self, path: Any) -> Any:
+        from dnn.saving import checkpoints
+
         return on_first("reading a checkpoint", lambda: checkpoints.read_extra(path))
 
     def _restore(self, path: Any) -> Any:
         """Go back to a checkpoint in all but `history`, or change nothing. Return its `extra`."""
+        from dnn.saving import checkpoints
+
         return checkpoints.restore(self, path)
 
     def _check_saving(self, path: Any, weights_only: bool = False, quiet: bool = False) -> None:
+        from dnn.saving import checkpoints
+
         on_first("a trial save", lambda: checkpoints.check(self, path, _scope(weights_only), quiet))
 
     def _compile_call(self) -> dict[str, Any] | None:
@@ -147,6 +161,8 @@ class Persistent(Trainer):
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A pickle is a checkpoint in memory, with the public attributes that are plain data."""
+        from dnn.saving import checkpoints
+
         function, given = checkpoints.pickled(self)
         saved = given[0]["layers"][0].get("origins", ())
         public = {k: x for k, x in vars(self).items() if k[0] != "_" and k not in saved}
@@ -154,6 +170,8 @@ class Persistent(Trainer):
         return function, given, plain | seeds.sender()
 
     def __setstate__(self, state: dict[str, Any]) -> None:
+        from dnn.saving.checkpoint import structure
+
         held = (structure.generators(layer).values() for layer in self._family())
         seeds.receive(self, state, lambda: (each for some in held for each in some))
 
@@ -161,6 +179,8 @@ class Persistent(Trainer):
         return self._copy()
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        from dnn.models import closures
+
         twin = memo[id(self)] = object.__new__(type(self))
         functions = closures.prepare(self._family(), memo)
         # From the inputs on, so that no copy has to recurse through a deep graph.
@@ -173,7 +193,7 @@ class Persistent(Trainer):
         return twin
 
 
-def _scope(weights_only: bool) -> Scope:
+def _scope(weights_only: bool) -> "Scope":
     return "weights" if weights_only else "model"
 
 
@@ -189,7 +209,7 @@ def _recording(compile: Callable[..., Any]) -> Any:
     @functools.wraps(compile)
     def record(self: Persistent, *args: Any, **kwargs: Any) -> Any:
         call = _Call(args, kwargs)
-        with overriding(constructing=True), origins.making(self, "compile"):
+        with overriding(constructing=True), assignments.making(self, "compile"):
             result = compile(self, *args, **kwargs)
         self._own_compile = call  # The outermost call ends last.
         return result

@@ -59,7 +59,7 @@ class Sequential(Model):
         """The layers in order, without the `Input`."""
         if self._paths_may_collide:
             self._survey().weights(self)
-        return listing.Layers(self._chain.layers)
+        return listing.Listing(self._chain.layers)
 
     @property
     def output(self) -> Any:

@@ -17,7 +17,7 @@ from dnn.models.movable import Movable
 from dnn.runtime import kernels
 from dnn.training import loop, options, preparing
 from dnn.training.compiled import reporting_order
-from dnn.training.interrupts import WatchedInterrupt
+from dnn.training.interrupts import HeldInterrupt, Released
 from dnn.training.run import Run
 
 Verbose = int | str
@@ -85,7 +85,7 @@ class Trainer(Movable):
         holding = validation_data, validation_split, validation_sampling, validation_seed
         data = options.read(self, x, y, sample_weight, learn=True)
         data, held_out = options.split(self, data, shuffle, *holding)
-        with WatchedInterrupt(), options.closing(data, held_out):
+        with HeldInterrupt() as interrupt, Released(interrupt), options.closing(data, held_out):
             batches = options.for_training(self, data, batch_size, steps_per_epoch, shuffle)
             batches.expect_passes(len(span))
             sizes = validation_batch_size, batch_size
@@ -119,7 +119,7 @@ class Trainer(Movable):
         """Return the loss, or a list of the loss and the metrics; with `return_dict`, by name."""
         self._require_compiled("evaluate")
         data = options.read(self, x, y, sample_weight)
-        with WatchedInterrupt(), options.closing(data):
+        with HeldInterrupt() as interrupt, Released(interrupt), options.closing(data):
             batches = options.in_order(self, "evaluate", data, batch_size, steps)
             with loop.session(self, "evaluate", batches, callbacks, verbose) as hooks:
                 return self._report(loop.evaluate(self, hooks, batches), return_dict)
@@ -140,7 +140,7 @@ class Trainer(Movable):
         if short and (outputs := loop.predict_bound(self, x)) is not None:
             return outputs
         data = options.read(self, x, targets=False)
-        with WatchedInterrupt() as interrupt, options.closing(data):
+        with HeldInterrupt() as interrupt, Released(interrupt), options.closing(data):
             batches = options.in_order(self, "predict", data, batch_size, steps)
             with loop.session(self, "predict", batches, callbacks, verbose) as hooks:
                 return loop.predict(self, hooks, batches, interrupt)

@@ -3,18 +3,15 @@
 import functools
 import io
 import os
-import random
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import IO, Any, ParamSpec, TypeVar
 
-import numpy as np
-
 from dnn import xumo
-from dnn.core import allowance, arguments, catalogue, communicator, files, seeds
+from dnn.core import arguments, catalogue, communicator, files
 from dnn.core.errors import DNNValueError, warn
 from dnn.core.tree import map_structure
-from dnn.saving import restoring
+from dnn.saving import restoring, unowned
 from dnn.saving.checkpoint import structure
 from dnn.saving.checkpoint.contents import Contents, Scope
 from dnn.saving.checkpoint.matching import listing
@@ -114,6 +111,8 @@ def save(
     zipped = is_archive(place, scope)
     if not overwrite and files.is_path(place) and os.path.lexists(place):
         raise FileExistsError(f"{files.name_of(place)} exists, and `overwrite` is False.")
+    if whole:
+        unowned.check(model)
     contents = Contents(model, scope, **options)
     if whole:
         require_whole(model, contents, contents.doubtful)
@@ -179,6 +178,7 @@ def check(model: Any, path: Any, scope: Scope, quiet: bool) -> None:
     """Raise if `save` would. Unless `quiet`, warn of what loading will need or cannot do."""
     zipped = is_archive(path, scope)
     files.check_writable(path)
+    unowned.check(model)
     contents = Contents(model, scope)
     if quiet:
         return
@@ -194,19 +194,11 @@ def require_whole(model: Any, contents: Contents, rehearse: bool) -> None:
     """Raise unless loading will bring the model back. A rehearsal makes it, with no values."""
     problems = contents.losses
     if rehearse and not problems:
-        plain, numpy = random.getstate(), np.random.get_state()
         try:
-            with (
-                seeds.aside(),  # The rehearsal must not change what the run draws.
-                catalogue.custom_object_scope(contents.encoder.needed),
-                allowance.limited_to(draw=False),
-            ):
+            with restoring.rehearsing(contents):
                 restoring.Rebuilt(contents.tree, compile=True)
         except Exception as error:
             problems = [f"Making it again from its config fails: {error}"]
-        finally:
-            random.setstate(plain)
-            np.random.set_state(numpy)
     if problems:
         raise DNNValueError(
             f"{model.label} was not saved, since it could not be loaded.{listing(problems)}\n"
@@ -237,6 +229,7 @@ def advise(model: Any, contents: Contents) -> None:
 
 def pickled(model: Any) -> tuple[Any, tuple[Any, ...]]:
     """Return the function that makes `model` again, and its arguments, with no array on a GPU."""
+    unowned.check(model)
     contents = Contents(model, "model")
     require_whole(model, contents, contents.doubtful)
     tokens = contents.tokens()

@@ -5,9 +5,8 @@ from typing import Any
 
 from dnn.core.errors import DNNValueError
 from dnn.core.serialization import Decoder, Encoder
-from dnn.core.usage import usage
 from dnn.layers import Layer
-from dnn.layers.base.origins import Made
+from dnn.layers.base.outlines import Made
 from dnn.saving.checkpoint import attributes, patching, structure
 
 
@@ -21,17 +20,15 @@ class Settings:
     """
 
     def __init__(self, roots: list[Layer], encoder: Encoder) -> None:
-        readers = attributes.Readers(*roots)
-        layers = list(dict.fromkeys(layer for root in roots for layer in root._family()))
+        layers = {layer: root for root in roots for layer in root._family()}
         numbers = {layer: number for number, layer in enumerate(layers)}
         self._roots = [numbers[root] for root in roots]
         self._records: list[dict[str, Any]] = []
         self.objects: list[Any] = []
-        for layer in layers:
-            found = attributes.Attributes(layer, readers, encoder, supply=True)
-            updated = usage(type(layer)).stepped if not layer._is_dnns else set()
-            kinds = {k: x for k, x in found.origins.items() if x != "state" or k not in updated}
-            if lost := [x for x in found.lost if x in layer._assigned or x not in updated]:
+        for layer, root in layers.items():
+            found = attributes.Attributes(layer, root, encoder, supply=True)
+            kinds = {name: origin for name, origin in found.origins.items() if origin != "call"}
+            if lost := [x for x in found.lost if x in layer._assigned or x not in layer._computed]:
                 raise DNNValueError(f"clone_model cannot copy `{lost[0]}` of {layer.label}.")
             children = {
                 key: numbers[x] for key, x in structure.children(layer).items() if x in numbers

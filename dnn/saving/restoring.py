@@ -1,24 +1,29 @@
 """Putting a checkpoint's tree into a model: one that it makes, or one that is there."""
 
-from collections.abc import Container
-from contextlib import AbstractContextManager, suppress
+import random
+from collections.abc import Container, Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
+from functools import partial
 from typing import Any
+
+import numpy as np
 
 from dnn import xumo
 from dnn.callbacks.history import History, RememberedHistory
-from dnn.core import allowance, arguments, catalogue, sharing
+from dnn.core import allowance, arguments, catalogue, seeds, sharing
 from dnn.core.errors import DNNShapeError, DNNValueError, warn
 from dnn.core.members import overrides
 from dnn.core.serialization import Decoder, Encoder, MissingObjectsError, Stored, objects_in
 from dnn.graph import Param
 from dnn.graph.probing import probe
 from dnn.layers import Layer
-from dnn.layers.base import origins
+from dnn.layers.base import outlines
 from dnn.layers.base.building import placeholders
 from dnn.layers.base.columns import restore_columns
 from dnn.layers.base.forms import is_built_in
 from dnn.optimizers import Optimizer
-from dnn.saving.checkpoint import attributes, masks, patching, rules, structure, tensors
+from dnn.saving import weights_only
+from dnn.saving.checkpoint import masks, patching, rules, structure, tensors
 from dnn.saving.checkpoint.contents import Contents, Record, Scope, parts_of
 from dnn.saving.checkpoint.matching import Match, listing, require_none
 
@@ -115,8 +120,8 @@ class Rebuilt:
         found = {}
         for kind, entries in self._shelves.items():
             for number, (shelf, reference) in enumerate(entries):
-                partial = kind == "optimizers" and shelf.from_a_model  # It lacks these weights.
-                if sharing.is_whole(shelf.thing) and not partial:
+                lacking = kind == "optimizers" and shelf.from_a_model  # It lacks these weights.
+                if sharing.is_whole(shelf.thing) and not lacking:
                     found[kind, number] = shelf.thing
                     if reference:
                         self._decoder.preset(reference, shelf.thing)
@@ -181,7 +186,7 @@ class Rebuilt:
 
 
 def _holds_weights(value: Any) -> bool:
-    return any(isinstance(leaf, Layer | Param) for leaf in origins.leaves(value))
+    return any(isinstance(leaf, Layer | Param) for leaf in outlines.leaves(value))
 
 
 def _alike(live: Any, saved: Any) -> bool:
@@ -228,14 +233,14 @@ def into(model: Any, tree: Tree, scope: Scope, skip_mismatch: bool = False) -> s
     arrays = {w: w._checked(_read(saved[n]["values"])) for w, n in match.weights.items()}
     before, old = Contents(model, scope).tree, {weight: weight._data for weight in arrays}
     try:
-        _restore_attributes(tree, match, scope)
+        _restore_attributes(model, tree, match, scope)
         _apply(tree, match, arrays, scope)
         if not problems:
             masks.restore(tree, match.layers)
     except BaseException:
         undo = Match(before)
         undo.add(model)
-        _restore_attributes(before, undo, "training")
+        _restore_attributes(model, before, undo, "training")
         _apply(before, undo, old, scope)
         raise
     return listing(problems)
@@ -285,38 +290,60 @@ def _columns_in(record: Record) -> Record:
 
 def _restore_settings(layer: Any, record: Record) -> None:
     layer._trainable = bool(record["trainable"])
-    seeds = record.get("seeds", {})
+    saved = record.get("seeds", {})
     for path, generator in structure.generators(layer).items():
-        if path in seeds:
-            generator.seed, generator.counter = map(int, seeds[path])
+        if path in saved:
+            generator.seed, generator.counter = map(int, saved[path])
     if structure.is_model(layer):
         layer.metadata = plain(record.get("metadata", {}))
         if layer._compiled:
             layer._compiled.loss.resume(record.get("scored", []))
 
 
-def _restore_attributes(tree: Tree, match: Match, scope: Scope) -> None:
+def _restore_attributes(model: Any, tree: Tree, match: Match, scope: Scope) -> None:
     """Give the layers of a model that exists their attributes."""
     records = {layer: tree["layers"][number] for layer, number in match.layers.items()}
     patcher = patching.Patcher(in_place=True, by_place=scope == "weights")
-    other = {
-        layer
-        for layer, record in (records.items() if scope == "weights" else ())
-        if "arguments" in record and record["arguments"] != attributes.arguments_digest(layer)
-    }
-    # What a constructor has drawn may be the arguments of the layers that it makes.
-    other_makers = any(layer._birth[1] for layer in other)
+    choice = weights_only.Choice(records, partial(_twins, model))
     for layer, record in records.items():
         values, kinds = plain(record.get("attributes", {})), record.get("origins", {})
         if scope != "weights":
             values |= _built_in_objects(record)
         elif values and all(weight in match.weights for weight in layer._own_weights()):
-            drawn = "drawn" in kinds.values()
-            same = layer not in other if layer._birth[1] or not drawn else not other_makers
-            values = patching.with_weights(layer, values, kinds, same)
+            values = choice.choose(layer, values, kinds)
         else:
             continue
         patcher.assign(layer, values, kinds)
+
+
+def _twins(model: Any, count: int) -> list[dict[Layer, Layer]]:
+    """Construct a model again so many times, and return the new layer for each old one."""
+    found = []
+    with suppress(Exception):  # Then nothing is known to be drawn.
+        contents = Contents(model, "model", compiled=False)
+        contents.tree.pop("lost", None)
+        layers = list(contents._layers)
+        with rehearsing(contents):
+            for _ in range(count):
+                made = Rebuilt(contents.tree, compile=False)._match.layers
+                found.append({layers[number]: x for x, number in made.items()})
+    return found
+
+
+@contextmanager
+def rehearsing(contents: Contents) -> Iterator[None]:
+    """Run a block that makes a model with no values, and changes nothing that the run draws."""
+    python, numpy = random.getstate(), np.random.get_state()
+    try:
+        with (
+            seeds.aside(),
+            catalogue.custom_object_scope(contents.encoder.needed),
+            allowance.limited_to(draw=False),
+        ):
+            yield
+    finally:
+        random.setstate(python)
+        np.random.set_state(numpy)
 
 
 def _built_in_objects(record: Record) -> dict[str, Any]:

@@ -16,6 +16,7 @@ from dnn.data.batches import Batches
 from dnn.graph.binding import run_bound
 from dnn.graph.tensor import Tensor, as_array
 from dnn.layers.base.placement import device_of
+from dnn.ops.random import repeats
 from dnn.optimizers.optimizer import revocable_updates
 from dnn.runtime import kernels
 from dnn.training import scoring, steps, unowned
@@ -47,14 +48,12 @@ def session(
     if history is not None:  # After the others, to record what they add to the logs.
         hooks.callbacks.insert(sum(not other._goes_last for other in hooks.callbacks), history)
     with team_for(model, batches, mode).together():
-        token = unowned.callbacks.set(hooks.callbacks)
         try:
             hooks.set_model(model)
             hooks.set_params({"verbose": verbose, "epochs": epochs, "steps": batches.steps})
             with kernels.one_blas_thread():
                 yield hooks
         finally:
-            unowned.callbacks.reset(token)
             hooks._close()
 
 
@@ -70,7 +69,8 @@ def fit(run: Run) -> None:
     hooks.on_train_begin()
     try:
         while run.epoch < run.epochs and not team.stops(model, "stop_training"):
-            logs = _fit_epoch(run)
+            with unowned.awaiting(model, hooks.callbacks):
+                logs = _fit_epoch(run)
             run.epoch += 1
     except NonFiniteError as error:
         error.args = (f"Epoch {run.epoch + 1}: {error}",)
@@ -131,6 +131,7 @@ def _run_batches(
     epoch, number = closing(team.epoch(batches, runner.device, first)), None
     held, explaining = HeldInterrupt(), runner.explaining(batches)
     with team.together(), held as interrupt, updates, explaining, epoch as drawn:
+        held.await_data(batches)
         for number, (origin, data) in enumerate(drawn, first):
             if begin:
                 runner.announce(begin, number)
@@ -150,7 +151,8 @@ def _run_batches(
 
 
 def _custom_step(model: Any, name: str, data: Any) -> Logs:
-    return steps.checked_logs(model, name, getattr(model, name)(data))
+    with repeats.Given(None, data):
+        return steps.checked_logs(model, name, getattr(model, name)(data))
 
 
 def single_batch(model: Any, batch: Batches, mode: str) -> Logs:

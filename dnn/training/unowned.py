@@ -3,13 +3,15 @@
 Only the layers' own computations count. A loss may use another network, and a user's step may too.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
 
-from dnn.core import tree
+from dnn.callbacks import LambdaCallback
+from dnn.core import revision, tree
 from dnn.core.errors import DNNValueError
-from dnn.core.members import members
+from dnn.core.members import is_dnns, members
 from dnn.graph import Param, Tensor
 from dnn.graph.context import context
 from dnn.graph.link import edge
@@ -19,10 +21,8 @@ from dnn.layers.base import audit
 from dnn.layers.base.owner import HOW_TO_OWN, collect_losses
 from dnn.optimizers import Optimizer
 
-callbacks: ContextVar[Sequence[Any]] = ContextVar("callbacks", default=())
-"""Those of the running `fit`."""
-
-_ASSIGNING = frozenset({"assign", "assign_add", "assign_sub"})
+# The plain Variables that a callback of the running `fit` has yet to assign.
+_awaited: ContextVar[list[Param] | None] = ContextVar("awaited", default=None)
 
 
 class Records:
@@ -118,8 +118,28 @@ def _tensors(structure: Any) -> list[Tensor]:
     return [x for x in tree.flatten(structure) if isinstance(x, Tensor)]
 
 
+@contextmanager
+def awaiting(model: Any, callbacks: Sequence[Any]) -> Iterator[None]:
+    """Surround an epoch, by whose end a user's callback may show that it anneals a Variable."""
+    awaited: list[Param] = []
+    may_assign = any(not is_dnns(x) or isinstance(x, LambdaCallback) for x in callbacks)
+    token = _awaited.set(awaited if may_assign else None)
+    try:
+        yield
+    finally:
+        _awaited.reset(token)
+        if unassigned := [weight for weight in awaited if not _is_annealed(weight)]:
+            model._compiled.step_is_checked = False  # So that the next `fit` asks again.
+            revision.advance()
+    _refuse(model.label, set(unassigned))
+
+
 def _refuse(label: str, weights: Iterable[Param]) -> None:
-    if paths := sorted(weight.path for weight in weights if not _is_set_by_user(weight)):
+    strays = [weight for weight in weights if not _is_annealed(weight)]
+    if (awaited := _awaited.get()) is not None:
+        awaited += [weight for weight in strays if weight._owner is None]
+        strays = [weight for weight in strays if weight._owner is not None]
+    if paths := sorted(weight.path for weight in strays):
         listed = ", ".join(map(repr, paths[:4])) + ", ..." * (len(paths) > 4)
         raise DNNValueError(
             f"{label} computes with trainable weights that it does not own, so they would "
@@ -128,13 +148,6 @@ def _refuse(label: str, weights: Iterable[Param]) -> None:
         )
 
 
-def _is_set_by_user(weight: Param) -> bool:
-    """Tell whether this is a plain `Variable` that is annealed, and so is not meant to learn."""
-    from dnn.core.reach import Reach
-
-    if weight._owner is not None:
-        return False
-    if weight._version != weight._first_version:
-        return True
-    hooks = [name for each in callbacks.get() for name in dir(each) if name.startswith("on_")]
-    return not _ASSIGNING.isdisjoint(Reach(callbacks.get(), (Layer,), hooks).names)
+def _is_annealed(weight: Param) -> bool:
+    """Tell whether this is a plain `Variable` that is assigned, and so is not meant to learn."""
+    return weight._owner is None and weight._version != weight._first_version

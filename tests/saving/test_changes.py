@@ -85,17 +85,27 @@ def test_a_setting_that_was_assigned_before_the_build():
     assert_go_on_alike(reloaded(model), model)
 
 
-def test_what_a_call_assigns_and_what_the_model_never_reads_stay_out(tmp_path):
-    model = Net()
+@pytest.mark.parametrize("make", [Net, sequential])
+def test_notes_on_a_model_are_saved_if_they_are_data_and_never_stop_a_save(make):
+    model = make()
     model(X)
-    model.training_data, model.tokenizer = X, object()
-    model.save(tmp_path / "m.h5")
-    assert list(manifest(tmp_path / "m.h5")["layers"][0]["attributes"]) == [
-        "beta",
-        "features",
-        "order",
-        "phases",
-    ]
+    model.classes, model.tokenizer, model.clean, model.post = ["a"], object(), bounded, lambda: 0
+    loaded = reloaded(model, {"Net": Net})
+    assert (loaded.classes, vars(loaded).keys() & {"tokenizer", "clean", "post"}) == (["a"], set())
+
+
+class Optional(dnn.Layer):
+    def call(self, x):
+        return getattr(self, "post", ops.negative)(x)
+
+
+def test_a_new_attribute_that_the_outputs_depend_on_is_saved_or_refused():
+    model = stack(layer := Optional())
+    layer.post = bounded
+    np.testing.assert_array_equal(reloaded(model, globals())(X), np.clip(X, -0.1, 0.1))
+    layer.post = lambda x: 2 * x
+    with pytest.raises(dnn.DNNError, match="No file can hold `post`"):
+        reloaded(model, globals())
 
 
 def test_a_backup_has_what_a_callback_assigned(tmp_path):

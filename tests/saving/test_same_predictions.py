@@ -8,15 +8,15 @@ import threading
 
 import numpy as np
 import pytest
+import scipy.sparse
 
 import dnn
 from dnn import layers
-from dnn.core.usage import usage
-from dnn.layers.base import origins
+from dnn.layers.base import assignments
 from dnn.models import clone_model, load_model
 from tests.layers.cases import CASES
 from tests.saving import own_layers
-from tests.saving.helpers import assert_same, manifest, reloaded, stack
+from tests.saving.helpers import assert_same, reloaded, stack
 from tests.saving.own_layers import CUSTOM, KINDS, X, change, joined, made
 from tests.saving.test_fresh_process import run_child
 
@@ -105,6 +105,7 @@ def test_tables_come_back_and_a_drawn_object_that_could_not_is_refused():
             if training and self.helper is None:
                 self.helper = own_layers.Helper()
                 self.helper.lock = threading.Lock()
+            x = self.helper.apply(x) if self.helper else x
             return x * self.frame["b"].to_numpy() + self.series["y"]
 
     model = stack(Tables())
@@ -142,7 +143,68 @@ def test_loading_weights_leaves_the_settings_of_the_new_model():
     assert (new.layers[1].rate, new.layers[2].gain) == (0.5, 4.0)
 
 
-def test_counters_caches_and_last_outputs_neither_stop_a_run_nor_fill_its_files(tmp_path):
+SETTINGS = {"gain": 1.0}
+
+
+class Projection(dnn.Layer):
+    def __init__(self, shift):
+        super().__init__()
+        source = np.random.default_rng()
+        self.gain, self.shifts = SETTINGS["gain"], np.full(4, shift)
+        self.basis, self.size = source.normal(size=(4, 4)), int(source.integers(10**6))
+
+    def call(self, x):
+        return x @ self.basis * self.gain * self.size + self.shifts
+
+
+@pytest.mark.parametrize("shift", [1.0, 2.0])
+def test_loading_weights_takes_what_was_drawn_and_leaves_what_is_computed(shift, monkeypatch):
+    old = stack(first := Projection(1.0))
+    monkeypatch.setitem(SETTINGS, "gain", 3.0)
+    by_weights(old, stack(second := Projection(shift)))
+    assert_same([second.basis, second.size], [first.basis, first.size])
+    assert_same([second.gain, second.shifts], [3.0, np.full(4, shift)])
+
+
+def test_saving_leaves_no_trace_of_its_trial_runs():
+    source = np.random.default_rng(0)
+
+    class Busy(dnn.Layer):
+        def __init__(self):
+            super().__init__()
+            self.calls, self.total, self.seen = 0, np.zeros(2), []
+
+        def call(self, x):
+            self.calls += 1
+            self.total += 1
+            self.seen.append(source.random() + np.random.random())
+            return x
+
+    def state():
+        drawn = source.bit_generator.state, np.random.get_state()[2]
+        return layer.calls, layer.total.tolist(), len(layer.seen), drawn
+
+    model = stack(layer := Busy())
+    before = state()
+    model.save_weights(io.BytesIO())
+    assert state() == before
+
+
+def test_a_cache_that_no_file_can_hold_is_filled_again():
+    class Cached(dnn.Layer):
+        ready = False
+
+        def call(self, x, training=False):
+            if not self.ready:
+                self.ready, self.shift = True, scipy.sparse.csr_array(np.eye(4, k=1, dtype="f"))
+            return x @ self.shift.toarray()
+
+    model = joined([Cached()], "subclass")
+    expected = model(X).numpy()
+    assert_same(reloaded(model, CUSTOM | {"Cached": Cached})(X).numpy(), expected)
+
+
+def test_counters_caches_and_last_outputs_do_not_stop_a_run(tmp_path):
     model = stack(own_layers.Lazy(), layers.Dense(4))
     model.compile("sgd", "mse")
     savers = (
@@ -150,12 +212,6 @@ def test_counters_caches_and_last_outputs_neither_stop_a_run_nor_fill_its_files(
         dnn.callbacks.BackupAndRestore(tmp_path / "b"),
     )
     model.fit(X, X, batch_size=2, epochs=2, verbose=0, callbacks=list(savers))
-    assert list(manifest(tmp_path / "m.h5")["layers"][1]["attributes"]) == [
-        "basis",
-        "mean",
-        "recent",
-        "steps",
-    ]
     assert_same(load_model(tmp_path / "m.h5", CUSTOM)(X).numpy(), model(X).numpy())
 
 
@@ -237,9 +293,8 @@ def test_none_of_dnns_own_attributes_is_taken_for_a_users():
     model = joined([layers.Dense(4), layers.Dropout(0.1)], "subclass")
     model.compile("adam", "mse", metrics=["mae"])
     model.fit(X, X, validation_split=0.5, verbose=0), model.predict(X, verbose=0)
-    assert list(origins.attributes(model)) == ["parts"]
+    assert list(assignments.attributes(model)) == ["parts"]
     for case in CASES:
         layer = case.make(layers)
         case.call(layer, case.data())
-        inherited = usage(type("Mine", (type(layer),), {"__module__": __name__})).inherited
-        assert vars(layer).keys() <= inherited, case
+        assert vars(layer).keys() <= layer._bookkeeping, case

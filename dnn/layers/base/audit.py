@@ -13,6 +13,7 @@ from dnn.graph import Param, Tensor
 from dnn.graph.context import context
 from dnn.graph.operand import Operand
 from dnn.layers.base.holdings import Cache, in_attributes
+from dnn.ops.random import repeats
 
 if TYPE_CHECKING:
     from dnn.layers.base.layer import Layer
@@ -64,7 +65,8 @@ def call(layer: "Layer", training: bool | None, /, *args: Any, **kwargs: Any) ->
     weights = {name: x for name, x in vars(layer).items() if isinstance(x, Param)}
     token = _running.set(audit)
     try:
-        outputs = layer.call(*args, **kwargs)
+        with repeats.Given(layer, (args, kwargs)):
+            outputs = layer.call(*args, **kwargs)
     finally:
         _running.reset(token)
     layer._survey()

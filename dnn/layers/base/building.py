@@ -11,7 +11,7 @@ from dnn.core.errors import DNNError, DNNShapeError, DNNTypeError, DNNValueError
 from dnn.graph.context import overriding
 from dnn.graph.operand import Operand, Shape
 from dnn.graph.symbolic import Spec, link_call
-from dnn.layers.base import assignments, audit, holdings, origins
+from dnn.layers.base import assignments, audit, holdings
 from dnn.layers.base.forms import is_built_in
 from dnn.layers.base.input_spec import InputSpec, check_shape
 
@@ -137,7 +137,7 @@ def _run_stage(
     """
     outer, layer._stage = layer._stage, cls
     try:
-        with overriding(constructing=True), origins.making(layer, stage):
+        with overriding(constructing=True), assignments.making(layer, stage):
             method(layer, *args, **kwargs)
         foreign.refuse(vars(layer))
     finally:

@@ -2,16 +2,16 @@
 
 from collections.abc import Sequence
 from functools import partial
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
 from dnn import regularizers, xumo
-from dnn.core import absent, arguments, ignored, journal, listing, revision, tree
+from dnn.core import absent, arguments, journal, listing, revision, tree
 from dnn.core.config import Configurable, argument_names
 from dnn.core.dtypes import NUMERIC_KINDS
 from dnn.core.errors import DNNValueError, sign
-from dnn.core.members import is_dnns
+from dnn.core.members import Default, is_dnns
 from dnn.core.seeds import SeedGenerator
 from dnn.graph import Param, Tensor, recomputing, replacement, tape
 from dnn.graph.context import context
@@ -26,7 +26,6 @@ from dnn.layers.base import (
     building,
     conversion,
     masks,
-    origins,
     pair,
     placement,
     trial,
@@ -35,6 +34,9 @@ from dnn.layers.base.columns import Columns
 from dnn.layers.base.forms import Forms, Signature, analyse, analyse_again
 from dnn.layers.base.input_spec import check_inputs
 from dnn.layers.base.owner import ROLES, WeightOwner
+
+if TYPE_CHECKING:
+    from dnn.layers.base.outlines import Made
 
 _Args = tuple[Any, ...]
 _Kwargs = dict[str, Any]
@@ -87,9 +89,6 @@ class Layer(WeightOwner, Configurable):
     # For a built-in layer: `(inputs, mask, lost, kwargs, training)`, which returns the outputs with
     # their masks, or None to leave the call to the usual rules.
     _under_mask: Any = None
-    _bookkeeping = frozenset(
-        {"_added_weights", "_as_defined", "_birth", "_built_with", "_first_shapes"}
-    )
     _first_call: RememberedLink | None = None
     _first_shapes: Any = None
     _columns: Columns | None = None
@@ -97,9 +96,12 @@ class Layer(WeightOwner, Configurable):
     _built_with: tuple[_Args, _Kwargs] | None = None
     # What `assignments` has noted.
     _birth: tuple[Any, ...] = (0, False, False)
-    _made: origins.Made | None = None
+    _bookkeeping: Any = Default(lambda self: assignments.declared(self.__class__))  # type: ignore[misc]
+    _made: "Made | None" = None
     _made_at: str | None = None
+    # The attributes that were assigned from outside, and those that a call or a step has assigned.
     _assigned: frozenset[str] = frozenset()
+    _computed: frozenset[str] = frozenset()
     # The public attributes that `saved_state` holds, and that need no such note.
     _in_saved_state: ClassVar[tuple[str, ...]] = ()
     # Where the model that holds it was last moved; and its weights' device, as of a revision.
@@ -108,7 +110,7 @@ class Layer(WeightOwner, Configurable):
     _inventory: pair.Inventory | None = None
     # On the copy that a call of the pair runs on: what its replay needs.
     _moment: pair.Moment
-    _state: dict[str, Any] | None = None
+    _state_at_call: dict[str, Any] | None = None
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
@@ -180,6 +182,8 @@ class Layer(WeightOwner, Configurable):
         return config
 
     def _assign_before_build(self, values: dict[str, Any]) -> None:
+        from dnn.layers.base import origins
+
         origins.assign_early(self, values)
 
     def saved_state(self) -> dict[str, Any]:
@@ -251,12 +255,9 @@ class Layer(WeightOwner, Configurable):
             replacement.refuse(self, name, value)
         elif self._held and self._held.places and ROLES[type(before)] == ROLES[type(value)] == 2:
             self._held.refuse_replacing(self, name, value)
-        public = name[0] != "_" and not self._per_call
-        if public:
-            if context.caller is not self and (self._stage is None or name in ignored.READ_ONLY):
-                ignored.check_assignment(self, name, value)
+        if not self._per_call and (name[0] != "_" or name not in self._bookkeeping):
             assignments.note(self, name, value)
-        super().__setattr__(name, list(value) if type(value) is listing.Layers else value)
+        super().__setattr__(name, list(value) if type(value) is listing.Listing else value)
         if not self._per_call and (ROLES[type(value)] or ROLES[type(before)]):
             self._parts_changed()
 

@@ -7,7 +7,7 @@ from typing import Any, Self
 from numpy.typing import NDArray
 
 from dnn import constraints, initializers, ops, regularizers
-from dnn.core import allowance, arguments, journal, listing, names, revision
+from dnn.core import allowance, arguments, journal, names, revision
 from dnn.core.dtypes import Policy, as_dtype
 from dnn.core.errors import DNNShapeError, DNNTypeError, DNNValueError
 from dnn.core.members import Default, Roles
@@ -146,16 +146,16 @@ class WeightOwner(LayerNode):
     @property
     def weights(self) -> list[Param]:
         """Every weight once, in Keras's order: layer by layer, those created trainable first."""
-        return listing.Weights(self._survey().weights(self))
+        return self._survey().weights(self).copy()
 
     @property
     def trainable_weights(self) -> list[Param]:
         weights = self.weights if self._trainable else ()
-        return listing.Weights([weight for weight in weights if weight._requires_grad])
+        return [weight for weight in weights if weight._requires_grad]
 
     @property
     def non_trainable_weights(self) -> list[Param]:
-        return listing.Weights(w for w in self.weights if not (w.trainable and self._trainable))
+        return [w for w in self.weights if not (w.trainable and self._trainable)]
 
     variables = weights
     trainable_variables = trainable_weights
@@ -202,7 +202,7 @@ class WeightOwner(LayerNode):
     @property
     def losses(self) -> list[Tensor]:
         """The losses added in this thread's last call, then the penalties on trainable weights."""
-        return listing.Losses(collect_losses(self._family(), self.trainable_weights))
+        return collect_losses(self._family(), self.trainable_weights)
 
     def _hand_down(self, sublayers: Iterable[Any]) -> None:
         """Give new sublayers the settings that reached the earlier ones."""

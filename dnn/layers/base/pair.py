@@ -69,7 +69,7 @@ def run(
     if context.recording and forms.call:
         node._moment = Moment(args, kwargs)
         if names := inventory(layer).state_names:
-            node._state = snapshot(layer, names)
+            node._state_at_call = snapshot(layer, names)
     return node._apply(layer, inputs + weights, options)
 
 
@@ -128,7 +128,7 @@ class Moment:
         assert node._forms.call is not None
         kwargs = node._forms.call.options(kwargs, self.training, kwargs.pop("mask", None))
         with overriding(caller=node, training=self.training, first_row=self.first_row):
-            return as_it_was(node, node._state).call(*args, **kwargs)
+            return as_it_was(node, node._state_at_call).call(*args, **kwargs)
 
 
 def snapshot(layer: "Layer", names: Sequence[str]) -> dict[str, Any]:

@@ -42,6 +42,8 @@ class IntegerLookup(VocabularyLayer):
             or by a hash ("farmhash"), which is computed on the host.
     """
 
+    _table: Tensor
+
     def __init__(
         self,
         max_tokens: int | None = None,

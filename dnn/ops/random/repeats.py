@@ -1,8 +1,9 @@
 """Refusing noise that an integer seed would make the same at every step of training."""
 
-import inspect
+import itertools
 from collections.abc import Sequence
-from types import FrameType
+from contextvars import ContextVar
+from dataclasses import dataclass, field
 from typing import Any
 
 from dnn.core import journal, tree
@@ -13,9 +14,40 @@ from dnn.graph.tensor import Tensor
 
 # So many draws with the weights updated in between are no coincidence.
 _REPEATS = 4
-# For each layer or model and each place in its code: the seed, and the clock at its draws. None
-# stands for a place that needs no more watching.
-_places: WeakKeyDictionary[Any, dict[Any, tuple[int, set[int]] | None]] = WeakKeyDictionary()
+_numbers = itertools.count()
+_given: ContextVar["Given | None"] = ContextVar("given", default=None)
+
+
+class Given:
+    """Surrounds a layer's call, or with None a user's step, and tells what inputs it has."""
+
+    def __init__(self, layer: Any, inputs: Any) -> None:
+        self.layer, self.inputs, self.number = layer, inputs, next(_numbers)
+
+    def __enter__(self) -> None:
+        self._token = _given.set(self)
+
+    def __exit__(self, *_: object) -> None:
+        _given.reset(self._token)
+
+
+@dataclass
+class _Draws:
+    """Those of one layer or step.
+
+    Attributes:
+        run: The number of the latest call or step, which has made `count` of them.
+        places: By a draw's position in a run: its seed, and the clock at its repeats. None stands
+            for one that needs no more watching.
+    """
+
+    run: int = -1
+    count: int = 0
+    places: dict[int, tuple[int, set[int]] | None] = field(default_factory=dict)
+
+
+# For each model's generator, by the `id` of the layer.
+_draws: WeakKeyDictionary[Any, dict[int, _Draws]] = WeakKeyDictionary()
 
 
 def watch(seed: int, shape: Sequence[int] | None) -> None:
@@ -27,20 +59,26 @@ def watch(seed: int, shape: Sequence[int] | None) -> None:
     in_step = context.caller is None and context.recording
     if context.dry_run or context.stream is None or not (context.training or in_step):
         return
-    frame = inspect.currentframe()
-    while frame and frame.f_back and frame.f_globals.get("__name__", "").startswith("dnn.ops."):
-        frame = frame.f_back
-    assert frame is not None
-    places = _places.setdefault(context.stream, {})
-    place = id(context.caller), frame.f_code, frame.f_lasti
-    if (seen := places.setdefault(place, (seed, set()))) is None:
+    caller, given = context.caller, _given.get()
+    inputs = given.inputs if given and given.layer is caller else None
+    draws = _draws.setdefault(context.stream, {}).setdefault(id(caller), _Draws())
+    run = given.number if given and caller is None else context.outermost_calls
+    draws.run, draws.count = run, 1 + draws.count * (run == draws.run)
+    if draws.count not in draws.places:
+        if shape is not None and inputs is None:
+            if hasattr(caller, "_unaudited"):  # Its next call will tell its inputs.
+                caller._unaudited |= {context.training}
+            return
+        watched = shape is None or _is_per_sample(shape, inputs)
+        draws.places[draws.count] = (seed, set()) if watched else None
+    if (seen := draws.places[draws.count]) is None:
         return
     journal.disturb()
-    if seen[0] != seed or not (shape is None or _is_per_sample(shape, frame)):
-        places[place] = None
+    if seen[0] != seed:
+        draws.places[draws.count] = None
         return
-    # Weights also change for finite differences, which need the same noise at each call.
-    seen[1].add(journal.clock.now if _caller(frame, "run_step") else -journal.clock.updates)
+    # Outside a step, weights also change for finite differences, which need the same noise.
+    seen[1].add(journal.clock.now if journal.is_open() else -journal.clock.updates)
     if len(seen[1]) >= _REPEATS:
         raise DNNValueError(
             f"A draw with `seed={seed}` gives every batch the same noise, so the model would "
@@ -49,18 +87,7 @@ def watch(seed: int, shape: Sequence[int] | None) -> None:
         )
 
 
-def _caller(frame: FrameType | None, *names: str) -> FrameType | None:
-    while frame and frame.f_code.co_name not in names:
-        frame = frame.f_back
-    return frame
-
-
-def _is_per_sample(shape: Sequence[int], frame: FrameType | None) -> bool:
-    """Tell whether the first size is the batch's, and no other, of the running call or step."""
-    frame = _caller(frame, "call", "train_step")
-    if frame is None or not shape:
-        return False
-    given = inspect.getargvalues(frame)
-    values = tree.flatten([given.locals.get(name) for name in given.args])
-    shapes = [x.shape for x in values if isinstance(x, Tensor) and x.ndim]
-    return bool(shapes) and shape[0] == shapes[0][0] and shape[0] not in shapes[0][1:]
+def _is_per_sample(shape: Sequence[int], inputs: Any) -> bool:
+    """Tell whether the first size is the batch's, and no other, of these inputs."""
+    shapes = [x.shape for x in tree.flatten(inputs) if isinstance(x, Tensor) and x.ndim]
+    return bool(shape and shapes) and shape[0] == shapes[0][0] and shape[0] not in shapes[0][1:]

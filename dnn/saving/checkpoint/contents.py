@@ -14,8 +14,7 @@ from dnn.layers import InputLayer, Layer
 from dnn.layers.base.columns import saved_columns
 from dnn.metrics import Metric
 from dnn.optimizers import Optimizer
-from dnn.saving import unowned
-from dnn.saving.checkpoint import attributes, rules, structure, tensors
+from dnn.saving.checkpoint import arguments, attributes, rules, structure, tensors
 
 Scope = Literal["weights", "training", "model"]
 """How much is saved or restored: the weights and each layer's own state; also what training goes
@@ -41,12 +40,12 @@ class Contents:
 
     def __init__(self, model: Any, scope: Scope, extra: Any = None, compiled: bool = True) -> None:
         checks.read()  # Weights are never saved without the error that stopped them.
-        unowned.check(model)
         self.encoder = Encoder(keep_arrays=True)
         self.advice: list[str] = []
         self.losses: list[str] = []
         self.doubtful = False
-        self._readers = attributes.Readers(model)
+        self._model = model
+        self._made_rules = {x for each in model._family() if each._made for x in each._made.rules}
         self._scope, self._compiled = scope, compiled
         self._data = DataEncoder(keep_arrays=True).encode
         self._layers: dict[Layer, int] = {}
@@ -113,15 +112,15 @@ class Contents:
 
     def _attributes(self, layer: Layer) -> Record:
         encoder = self.encoder if self._scope == "model" else None
-        record: Record = {} if layer._is_dnns else {"arguments": attributes.arguments_digest(layer)}
-        found = attributes.Attributes(layer, self._readers, encoder)
+        record: Record = {} if layer._is_dnns else {"arguments": arguments.checksum(layer)}
+        found = attributes.Attributes(layer, self._model, encoder)
         self.losses += [f"No file can hold `{name}` of {layer.label}." for name in found.lost]
         record |= {"attributes": self._data(found.data), "origins": found.origins}
         if encoder:
-            self.doubtful |= found.restructured or attributes.has_another_config(layer)
+            self.doubtful |= found.restructured or arguments.has_another_config(layer)
             record["moved"] = found.moved or None
             record["objects"] = encoder.encode(found.objects, layer.name)
-            assigned = rules.assigned_rules(layer, self._readers.names)
+            assigned = rules.assigned_rules(layer, self._made_rules)
             record["rules"] = encoder.encode(assigned, layer.name) or None
         return record
 

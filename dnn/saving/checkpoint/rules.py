@@ -8,7 +8,7 @@ from dnn.core import catalogue
 from dnn.core.errors import warn
 from dnn.core.serialization import Encoder, deserialize
 from dnn.graph import Param
-from dnn.layers.base import origins
+from dnn.layers.base import origins, outlines
 
 _RULES = ("regularizer", "constraint")
 
@@ -34,20 +34,20 @@ def restore_rules(weight: Param, record: Mapping[str, Any], compiled: bool) -> N
             warn(f"{weight.path!r} had the {kind} {saved!r}, which was not saved. Assign it again.")
 
 
-def assigned_rules(layer: Any, named: Container[str]) -> list[list[Any]]:
+def assigned_rules(layer: Any, made: Container[str]) -> list[list[Any]]:
     """Return the user's own rules that were given to a layer's weights after their making.
 
     Args:
-        named: What the code of the model's classes names, and so assigns again on loading.
+        made: The names of those that the model's constructors assign, as they will on loading.
     """
 
     def is_made(rule: Any) -> bool:
         own = [x for name, x in vars(layer).items() if name not in layer._assigned]
-        if any(rule is x for x in [*own, *origins.arguments(layer)]):
+        if any(rule is x for x in [*own, *outlines.arguments(layer)]):
             return True
-        name = getattr(rule, "__qualname__", type(rule).__qualname__)
+        name = origins.rule_name(rule)
         by_hand = layer._is_dnns and layer._birth[1]
-        return not by_hand and (name in named or "<" in name or type(rule) is MethodType)
+        return not by_hand and (name in made or "<" in name or type(rule) is MethodType)
 
     return [
         [index, kind, rule]

@@ -6,6 +6,8 @@ from typing import IO, Any
 
 from dnn.core import allowance
 from dnn.core.errors import DNNValueError, warn
+from dnn.layers.base.origins import may_be_drawn
+from dnn.layers.base.outlines import leaves
 from dnn.saving import restoring
 from dnn.saving.checkpoint import hdf5
 from dnn.saving.keras.container import CONFIG, WEIGHTS, Archive, KerasFile, Outline
@@ -24,7 +26,7 @@ def opened(file: IO[bytes], zipped: bool) -> Iterator[restoring.Tree | KerasFile
                 with restoring.within_limits(tree, archive.size):
                     yield substituted(tree, lambda node: _resolved(node, outline))
                 return
-            if any({*each.get("origins", {}).values()} - {"made"} for each in tree["layers"]):
+            if any(map(_has_own_values, tree["layers"])):
                 raise DNNValueError(
                     f"{CONFIG} was changed after dnn wrote it, and its layers have attributes that "
                     "Keras's members lack. Load the file as it was written, and change the model."
@@ -33,6 +35,13 @@ def opened(file: IO[bytes], zipped: bool) -> Iterator[restoring.Tree | KerasFile
         source = KerasFile(outline, archive)
         with allowance.limited_to(2 * source.size + restoring.SPARE_BYTES):
             yield source
+
+
+def _has_own_values(record: dict[str, Any]) -> bool:
+    """Tell whether a layer's constructor might not bring its attributes back."""
+    changed = {*record.get("origins", {}).values()} - {"made"}
+    values = leaves(restoring.plain(record.get("attributes", {})))
+    return bool(changed) or any(map(may_be_drawn, values))
 
 
 def _resolved(node: Any, outline: Outline) -> Any:
