@@ -10,6 +10,7 @@ from dnn import xumo
 from dnn.core import arguments, foreign, frames
 from dnn.core.dtypes import FLOATX, NUMERIC_KINDS, STRING_KINDS, as_dtype
 from dnn.core.errors import DNNShapeError, DNNTypeError, DNNValueError, GraphError
+from dnn.core.members import fields
 from dnn.core.sizes import OpenSize
 from dnn.graph.context import context
 from dnn.graph.operand import Operand
@@ -197,8 +198,7 @@ class Tensor(Operand):
     def __getstate__(self) -> dict[str, Any]:
         """A copy has the values, and is a leaf."""
         state = {"data": self._data, "requires_grad": self._requires_grad}
-        state |= {"mask": self.mask, "_logits": self._logits}
-        return state | {k: v for k, v in vars(self).items() if k not in _NOT_COPIED}
+        return state | {k: v for k, v in fields(self).items() if k not in _NOT_COPIED}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         renamed = {"data": "_array", "requires_grad": "_requires_grad"}

@@ -241,3 +241,12 @@ def test_a_weight_takes_the_state_that_the_first_release_pickled():
     state = {"name": "w", "data": np.ones(2, "float32"), "version": 7, "requires_grad": True}
     weight.__setstate__(state | {"_created_trainable": True})
     assert dnn.grad(weight * weight, weight)[0].numpy().tolist() == [2, 2]
+
+
+def test_a_copy_keeps_the_slots_of_a_subclass():
+    class Tagged(dnn.Tensor):
+        __slots__ = ("tag",)
+
+    x = Tagged([1.0])
+    x.tag = "kept"
+    assert copy.deepcopy(x).tag == "kept"
