@@ -5,6 +5,7 @@ import functools
 import os
 import threading
 from collections.abc import Callable
+from operator import itemgetter
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -36,6 +37,7 @@ if hasattr(os, "register_at_fork"):
 
 _NOTHING = wrap(None)
 _FEW_CALLS = 2
+_STATE = itemgetter("_array", "_version")
 
 unfinished: dict[int, Callable[[], "Tape | None"]] = {}
 """The tapes of all threads that may yet read the arrays of their weights."""
@@ -183,21 +185,20 @@ def _take_arrays(tape: "Tape", positions: list[int], arrays: list[Any]) -> None:
 
 
 def _commit(sources: list[Tensor], positions: Any, arrays: Any, revocable: bool) -> None:
-    before = []
-    for position, version in zip(positions, clock.ticks(len(positions)), strict=True):
-        attributes = sources[position].__dict__
-        if revocable:
-            before.append((attributes, attributes["_array"], attributes["_version"]))
+    weights = [sources[position].__dict__ for position in positions]
+    before = list(map(_STATE, weights)) if revocable else ()
+    versions = clock.ticks(len(weights))
+    for attributes, position, version in zip(weights, positions, versions, strict=True):
         attributes["_array"], attributes["_version"] = arrays[position], version
         attributes["_exposed"] = False
     if revocable:
-        journal.on_undo(functools.partial(_restore, before))
+        journal.on_undo(functools.partial(_restore, weights, before))
     else:
         journal.commit()
 
 
-def _restore(before: list[tuple[dict[str, Any], Any, int]]) -> None:
-    for attributes, array, version in before:
+def _restore(weights: list[dict[str, Any]], before: Any) -> None:
+    for attributes, (array, version) in zip(weights, before, strict=True):
         attributes.update(_array=array, _version=version, _exposed=True)
 
 

@@ -162,7 +162,7 @@ def accumulate_into_leaves(
 
 def float_tensors(owner: str, name: str, tensors: Any) -> list[Tensor]:
     """Return the argument `name` as a flat list, or raise if it holds what has no gradient."""
-    flat = tree.flatten(tensors)
+    flat = [tensors] if type(tensors) is Tensor else tree.flatten(tensors)
     for tensor in flat:
         if not isinstance(tensor, Tensor):
             raise DNNTypeError(

@@ -14,6 +14,7 @@ from dnn import ops
 from dnn.core import arguments
 from dnn.graph import Param, Tensor
 from dnn.graph.tensor import wrap
+from dnn.ir.types import FLOAT32, ArrayType
 from dnn.losses.options import fraction, listed, optional_integer
 from dnn.metrics.batch import Batch, ratio, weighed
 from dnn.metrics.metric import BuiltInMetric, registry
@@ -21,6 +22,7 @@ from dnn.ops.conversion import widened
 from dnn.ops.nn.crossentropy import doubt_probabilities
 from dnn.ops.numpy.indexing import read_at
 from dnn.ops.primitive import Primitive
+from dnn.runtime.kernels import dispatch
 from dnn.xumo import Array
 
 _CELLS = ("true_positives", "false_positives", "true_negatives", "false_negatives")
@@ -52,7 +54,14 @@ _RUNNING_COUNTS = Primitive(
         (len(amounts), ascending.size + 1, scores.shape[1])
     ),
 )
-_RUNNING_COUNTS.kernel = lambda *types: functools.partial(_running_counts, np)
+
+
+def _counting_kernel(ascending: ArrayType, scores: ArrayType, *amounts: ArrayType) -> Any:
+    native = scores.dtype == FLOAT32 and [x.dtype for x in amounts] == [np.float64] * 2
+    return dispatch.cpu.running_counts if native else functools.partial(_running_counts, np)
+
+
+_RUNNING_COUNTS.kernel = _counting_kernel
 
 
 class Confusion(BuiltInMetric):

@@ -19,6 +19,7 @@ std::vector<Binding> checksum_bindings();
 std::vector<Binding> attention_bindings();
 std::vector<Binding> image_bindings();
 std::vector<Binding> layer_bindings();
+std::vector<Binding> metric_bindings();
 std::vector<Binding> product_bindings();
 std::vector<Binding> program_bindings();
 std::vector<Binding> recorder_bindings();

@@ -112,6 +112,7 @@ PyObject* make_module() {
   add_functions(module.get(), attention_bindings());
   add_functions(module.get(), image_bindings());
   add_functions(module.get(), layer_bindings());
+  add_functions(module.get(), metric_bindings());
   add_functions(module.get(), product_bindings());
   add_functions(module.get(), program_bindings());
   add_functions(module.get(), recorder_bindings());
