@@ -2,7 +2,7 @@
 
 from dnn.core import exports, garbage
 
-with garbage.uncollected():
+with garbage.uncollected(lasting=True):
     from dnn import ops  # noqa: F401  (It installs the operators of Tensor.)
 
 __version__ = "0.1.0"

@@ -18,7 +18,7 @@ from dnn.core.registry import Registry
 from dnn.core.seeds import Seeded, SeedGenerator
 from dnn.graph.tensor import Tensor, as_array, wrap
 from dnn.ops.axes import one_axis
-from dnn.ops.random.draws import Seed, next_key
+from dnn.ops.random.keys import Seed, next_key
 
 __all__ = [
     "Constant",

@@ -5,7 +5,6 @@ import inspect
 from collections.abc import Callable
 from contextlib import suppress
 from contextvars import ContextVar
-from dataclasses import dataclass
 from numbers import Integral, Real
 from typing import Any, Self
 
@@ -22,11 +21,11 @@ _signature = functools.lru_cache(256)(inspect.signature)
 _asked: ContextVar[tuple[Any, bool]] = ContextVar("asked", default=(None, False))
 
 
-@dataclass
 class _Recorded:
-    args: tuple[Any, ...]
-    kwargs: dict[str, Any]
-    was_read: bool = False
+    was_read = False
+
+    def __init__(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        self.args, self.kwargs = args, kwargs
 
 
 class UnnamedArgumentsError(DNNTypeError):
@@ -117,7 +116,7 @@ def argument_names(cls: type, *, users_only: bool = False) -> list[str]:
         parameter.name
         for constructor in constructors
         if not (users_only and is_dnns(constructor))
-        for parameter in list(inspect.signature(constructor).parameters.values())[1:]
+        for parameter in list(_signature(constructor).parameters.values())[1:]
         if parameter.kind in _NAMED
     ]
 

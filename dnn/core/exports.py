@@ -50,7 +50,7 @@ def module_getattr(
     def look_up(name: str) -> Any:
         if homes and name in homes:
             home, member = homes[name]
-            with uncollected():
+            with uncollected(lasting=home == module or home not in sys.modules):
                 if home == module:
                     value = importlib.import_module(f"{home}.{member}")
                 else:

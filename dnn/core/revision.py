@@ -45,6 +45,7 @@ class _TrackedClass(abc.ABCMeta):
         if method and (notice := getattr(cls, "_method_changed", None)):
             notice()
         if _is_dnns(cls.__module__):
+            _members_are_built_in.cache_clear()
             _class_is_built_in.cache_clear()
             advance()
 
@@ -107,8 +108,12 @@ def _parts(thing: Any) -> list[Any] | None:
 def _class_is_built_in(cls: type) -> bool:
     """Tell whether a class is dnn's, and has had none of a user's methods assigned to it."""
     bases = [base for base in cls.__mro__ if isinstance(base, _TrackedClass)]
-    members = (member for base in bases for member in vars(base).values())
-    return _is_dnns(cls.__module__) and all(map(_member_is_built_in, members))
+    return _is_dnns(cls.__module__) and all(map(_members_are_built_in, bases))
+
+
+@functools.lru_cache(1024)
+def _members_are_built_in(cls: type) -> bool:
+    return all(map(_member_is_built_in, vars(cls).values()))
 
 
 def _member_is_built_in(member: Any) -> bool:

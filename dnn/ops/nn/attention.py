@@ -22,7 +22,8 @@ from dnn.ops.numpy.logic import logical_and, where
 from dnn.ops.numpy.shapes import expand_dims, reshape, transpose
 from dnn.ops.numpy.tiling import repeat
 from dnn.ops.primitive import Fused, has_kernels, operation
-from dnn.ops.random.draws import Seed, draw_key
+from dnn.ops.random.draws import draw_key
+from dnn.ops.random.keys import Seed
 from dnn.ops.random.primitives import DROPOUT
 from dnn.runtime import kernels
 from dnn.runtime.kernels.types import Reach

@@ -5,13 +5,13 @@ Without a seed, a draw inside a model uses that model's stream.
 
 import math
 from collections.abc import Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
 from dnn.core import arguments
 from dnn.core.errors import DNNShapeError
-from dnn.core.seeds import SeedGenerator, key_for, unseeded_key
+from dnn.core.seeds import SeedGenerator
 from dnn.graph.context import context
 from dnn.graph.skipping import feed
 from dnn.graph.tensor import Tensor, TensorLike, wrap
@@ -23,24 +23,8 @@ from dnn.ops.numpy.logic import where
 from dnn.ops.numpy.sorting import argsort
 from dnn.ops.primitive import operation
 from dnn.ops.random import primitives, repeats
+from dnn.ops.random.keys import Seed, key_of
 from dnn.ops.random.request import Request
-
-Seed: TypeAlias = int | SeedGenerator | None
-
-
-def next_key(seed: Seed) -> int:
-    """Return the key of the draw that `seed` stands for."""
-    return _key_of(context.stream if seed is None else seed)
-
-
-def _key_of(seed: Seed) -> int:
-    if isinstance(seed, SeedGenerator):
-        return seed.next()
-    if seed is None:
-        return unseeded_key()
-    if not arguments.is_integer(seed):
-        raise arguments.invalid("dnn.random", "seed", "an integer, a SeedGenerator or None", seed)
-    return key_for(int(seed), 0)
 
 
 def draw_key(seed: Seed, shape: Sequence[int], *, drops: bool = False) -> Tensor:
@@ -49,7 +33,7 @@ def draw_key(seed: Seed, shape: Sequence[int], *, drops: bool = False) -> Tensor
     It is an input of the op that draws. It stays on the host, where a GPU's launch can read it.
     """
     source, first = context.stream if seed is None else seed, first_index(shape)
-    key = feed(lambda: np.array((_key_of(source), first), np.uint64))
+    key = feed(lambda: np.array((key_of(source), first), np.uint64))
     key._stays_on_host = True
     if seed is not None and not isinstance(seed, SeedGenerator):
         repeats.watch(seed, None if drops else shape)

@@ -3,7 +3,6 @@
 import itertools
 from collections.abc import Sequence
 from contextvars import ContextVar
-from dataclasses import dataclass, field
 from typing import Any
 
 from dnn.core import journal, tree
@@ -31,7 +30,6 @@ class Given:
         _given.reset(self._token)
 
 
-@dataclass
 class _Draws:
     """Those of one layer or step.
 
@@ -41,9 +39,9 @@ class _Draws:
             for one that needs no more watching.
     """
 
-    run: int = -1
-    count: int = 0
-    places: dict[int, tuple[int, set[int]] | None] = field(default_factory=dict)
+    def __init__(self) -> None:
+        self.run, self.count = -1, 0
+        self.places: dict[int, tuple[int, set[int]] | None] = {}
 
 
 # For each model's generator, by the `id` of the layer.
