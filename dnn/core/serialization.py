@@ -4,6 +4,7 @@ An object that occurs twice is written once, with a "shared_object_id" that the 
 No code is written: a class or a function is a name in the catalogue.
 """
 
+import dataclasses
 import enum
 import functools
 import inspect
@@ -210,7 +211,7 @@ def _is_plain_key(key: Any) -> bool:
 def _is_record(value: Any) -> bool:
     """Tell whether this is one of Python's own kinds of object that its fields define."""
     named = isinstance(value, tuple) and hasattr(value, "_fields")
-    return named or isinstance(value, enum.Enum) or hasattr(type(value), "__dataclass_fields__")
+    return named or isinstance(value, enum.Enum) or dataclasses.is_dataclass(type(value))
 
 
 def _config_of(value: Any) -> Any:
@@ -219,9 +220,7 @@ def _config_of(value: Any) -> Any:
         return _completed_config(value)
     if isinstance(value, enum.Enum):
         return {"value": value.value}
-    if hasattr(value, "__dataclass_fields__"):
-        import dataclasses  # It is slow to import, and whoever has one has done so.
-
+    if dataclasses.is_dataclass(value):
         return {f.name: getattr(value, f.name) for f in dataclasses.fields(value) if f.init}
     if _is_record(value):
         return value._asdict()

@@ -10,13 +10,14 @@ from dnn.ops.numpy.arithmetic import exp
 from dnn.ops.numpy.logic import where
 from dnn.ops.primitive import Elementwise, operation
 from dnn.ops.random import draws as random
+from dnn.ops.random.keys import Seed
 from dnn.xumo import Array
 
 __all__ = ["bernoulli_log_prob", "gaussian"]
 
 
 @operation
-def gaussian(mean: TensorLike, ln_var: TensorLike, seed: random.Seed = None) -> TensorLike:
+def gaussian(mean: TensorLike, ln_var: TensorLike, seed: Seed = None) -> TensorLike:
     """Draw mean + exp(ln_var / 2) * noise, with standard normal noise.
 
     Gradients of every order use the same noise. `seed` is as in `dnn.random`.

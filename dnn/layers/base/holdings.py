@@ -181,4 +181,7 @@ class Family(Cache):
 
 
 def _unedited(containers: Iterable[tuple[Any, _Snapshot]]) -> bool:
-    return all(snapshot.shows(contents(each)) for each, snapshot in containers)
+    for each, snapshot in containers:  # A user's step asks this, and a generator would cost more.
+        if not snapshot.shows(each if type(each) is list else contents(each)):
+            return False
+    return True
