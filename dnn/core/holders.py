@@ -32,6 +32,9 @@ EMPTY: dict[str, Callable[[], Any]] = {
     "deque": collections.deque,
     "Series": lambda: importlib.import_module("pandas").Series(),
     "DataFrame": lambda: importlib.import_module("pandas").DataFrame(),
+    "matrix": lambda: np.zeros((0, 0)).view(np.matrix),
+    "MaskedArray": lambda: np.ma.array([]),
+    "ndarray": lambda: np.empty(0, object),
     "Random": random.Random,
     "RandomState": lambda: np.random.RandomState(0),
     "Generator": lambda: np.random.default_rng(0),
@@ -58,7 +61,8 @@ def is_plain(value: Any) -> bool:
 
 def is_collection(value: Any) -> bool:
     """Tell whether only the contents of a holder matter, and not which object it is."""
-    return isinstance(value, SEQUENCES + MAPPINGS + SETS) or _is_complex(value) or _is_table(value)
+    plain = isinstance(value, SEQUENCES + MAPPINGS + SETS)
+    return plain or _is_complex(value) or _is_table(value) or _is_other_array(value)
 
 
 def is_users(thing: Any, package: str) -> bool:
@@ -97,6 +101,10 @@ def take_apart(value: Any, package: str) -> Any:
     if _is_table(value):
         frame = value.to_frame() if value.ndim == 1 else value
         return [frame.index.to_numpy(), [[name, x.to_numpy()] for name, x in frame.items()]]
+    if _is_other_array(value):
+        if type(value) is np.ndarray:
+            return [value.shape, list(value.flat)]
+        return [np.asarray(value), np.ma.getmaskarray(value)]
     if isinstance(value, enum.Enum):
         return [value.name]
     if isinstance(value, FunctionType):
@@ -130,6 +138,12 @@ def refill(holder: Any, items: Any, *, in_place: bool) -> Any:
         if holder.ndim == 1:
             return type(holder)(columns[0][1], index, name=holder.name)
         return type(holder)(dict(columns), index)
+    if _is_other_array(holder):
+        if type(holder) is np.ndarray:
+            return np.fromiter(items[1], object).reshape(items[0])
+        if type(holder) is np.matrix:
+            return items[0].view(np.matrix)
+        return np.ma.array(items[0], mask=items[1])
     if isinstance(holder, enum.Enum):
         return type(holder)[items[0]]
     if isinstance(holder, tuple | frozenset):
@@ -157,7 +171,9 @@ def refill(holder: Any, items: Any, *, in_place: bool) -> Any:
         bits.state = items
     elif type(holder) is not MethodType:  # Its object has been changed in place.
         for name, value in items.items():
-            if not name.startswith("__"):
+            if name in getattr(holder, "__dict__", ()) and name[:2] != "__":
+                vars(holder)[name] = value  # A property may have the same name.
+            elif name[:2] != "__":
                 object.__setattr__(holder, name, value)
     return holder
 
@@ -185,6 +201,14 @@ def _is_table(value: Any) -> bool:
         return False
     dtypes = [value.dtype] if value.ndim == 1 else list(value.dtypes)
     return all(dtype.kind in "biufO" for dtype in (*dtypes, value.index.dtype))
+
+
+def _is_other_array(value: Any) -> bool:
+    """Tell whether this is a matrix, a masked array, or an array of objects."""
+    if type(value) is np.ndarray:
+        return bool(value.dtype.kind == "O")
+    named = isinstance(value, np.ndarray) and type(value).__name__ in ("matrix", "MaskedArray")
+    return named and value.dtype.kind in "biuf"
 
 
 def _is_complex(value: Any) -> bool:

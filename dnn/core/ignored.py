@@ -11,7 +11,13 @@ from typing import Any
 
 from dnn.core.config import argument_names
 from dnn.core.errors import DNNTypeError
-from dnn.core.ignored_names import ASSIGNED, ASSIGNED_AFTER_BUILD, NEW, RULES
+from dnn.core.ignored_names import (
+    ASSIGNED,
+    ASSIGNED_AFTER_BUILD,
+    ASSIGNED_UNLESS_SUBCLASSED,
+    NEW,
+    RULES,
+)
 from dnn.core.members import is_dnns
 
 READ_ONLY = frozenset({"layers", "weights", "losses", "metrics", "inputs", "outputs"})
@@ -58,6 +64,7 @@ def _verdict(cls: type, name: str) -> tuple[str, str, str]:
     """Return the advice for any assignment, for one after `build`, and for a new attribute."""
     member = next((vars(base)[name] for base in cls.__mro__ if name in vars(base)), _MISSING)
     always = _advice(ASSIGNED, cls, name)
+    always = always or _advice(ASSIGNED_UNLESS_SUBCLASSED, cls, name) * is_dnns(cls)
     if isinstance(member, property) and member.fset is None:
         return always * is_dnns(member.fget), "", ""
     users = [base for base in cls.__mro__ if not is_dnns(base)]

@@ -23,6 +23,7 @@ ASSIGNED = {
         ("inputs outputs", "Make a new `Model(inputs, outputs)`, or use another name."),
         ("train_function test_function predict_function", "Override `train_step` or its like."),
     ],
+    "Dropout": [("p keep_prob", "Write `rate`, the share that is dropped.")],
     "_SpatialDropout": [("data_format", NEW)],
     "ActivityRegularization": [("l1 l2", "Assign `activity_regularizer`.")],
     "Attention": [("dropout", NEW)],
@@ -40,6 +41,7 @@ ASSIGNED = {
         ("iterations", "Write `iterations.assign(count)`."),
         ("loss_scale_factor", "dnn has no loss scaling."),
     ],
+    **{x: [("momentum", "Write `beta_1`.")] for x in ("Adam", "Adamax", "Lamb", "Lion", "Nadam")},
     "MeanMetricWrapper": [
         ("axis from_logits from_sorted_ids ignore_class k label_smoothing threshold", NEW)
     ],
@@ -53,6 +55,8 @@ ASSIGNED = {
     "CSVLogger": [("separator", "Write `sep`.")],
     "Param": [("overwrite_with_gradient", "Call `assign` with the gradient in your own step.")],
 }
+
+ASSIGNED_UNLESS_SUBCLASSED = {"Model": [("lr learning_rate", "Write `optimizer.learning_rate`.")]}
 
 ASSIGNED_AFTER_BUILD = {
     "Layer": [

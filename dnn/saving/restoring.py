@@ -99,13 +99,16 @@ class Rebuilt:
             rules.restore_rules(weight, self._tree["weights"][number], self._compile)
         for layer, number in self._match.layers.items():
             self._finish(layer, self._tree["layers"][number])
-        patcher = patching.Patcher()
+        patcher = patching.Patcher(from_file=True)
         for layer, number in self._match.layers.items():
             record, objects = self._tree["layers"][number], self._objects.get(layer)
             if objects is not None:
                 rest = {name: x for name, x in objects.items() if not _holds_weights(x)}
                 values = plain(record.get("attributes", {})) | rest
                 patcher.assign(layer, values, record.get("origins"), strict=self._compile)
+            for name in record.get("deleted", ()):
+                if layer._made and name in layer._made.digests and name in vars(layer):
+                    delattr(layer, name)
         _restore_layers(self._tree, self._match, "training")
         masks.restore(self._tree, self._match.layers)
         if self._compile:
@@ -150,10 +153,10 @@ class Rebuilt:
         parts = {name: value for name, value in objects.items() if _holds_weights(value)}
         moved = {name: record["attributes"][name] for name in record.get("moved", ())}
         parts |= plain(moved)
-        patching.Patcher().assign(layer, parts, record.get("origins"))
+        patching.Patcher(from_file=True).assign(layer, parts, record.get("origins"))
         _build(layer, record)
         # Its `build` may need them, or overwrite them.
-        patching.Patcher().assign(layer, parts, record.get("origins"))
+        patching.Patcher(from_file=True).assign(layer, parts, record.get("origins"))
         if self._existing:
             self._share(layer, record)
         if self._compile:
@@ -304,7 +307,8 @@ def _restore_attributes(model: Any, tree: Tree, match: Match, scope: Scope) -> N
     """Give the layers of a model that exists their attributes."""
     records = {layer: tree["layers"][number] for layer, number in match.layers.items()}
     patcher = patching.Patcher(in_place=True, by_place=scope == "weights")
-    choice = weights_only.Choice(records, partial(_twins, model))
+    choice = weights_only.Choice(model, records, partial(_twins, model))
+    chosen = []
     for layer, record in records.items():
         values, kinds = plain(record.get("attributes", {})), record.get("origins", {})
         if scope != "weights":
@@ -313,21 +317,23 @@ def _restore_attributes(model: Any, tree: Tree, match: Match, scope: Scope) -> N
             values = choice.choose(layer, values, kinds)
         else:
             continue
+        chosen.append((layer, values, kinds))
+    for layer, values, kinds in chosen:  # Not sooner: choosing looks at the model as it was made.
         patcher.assign(layer, values, kinds)
 
 
-def _twins(model: Any, count: int) -> list[dict[Layer, Layer]]:
-    """Construct a model again so many times, and return the new layer for each old one."""
-    found = []
+def _twins(model: Any, count: int) -> Iterator[dict[Layer, Layer]]:
+    """Construct a model again up to so many times, and yield the new layer for each old one."""
     with suppress(Exception):  # Then nothing is known to be drawn.
         contents = Contents(model, "model", compiled=False)
         contents.tree.pop("lost", None)
         layers = list(contents._layers)
-        with rehearsing(contents):
-            for _ in range(count):
+        for seed in range(2**31, 2**31 + count):  # Or each rehearsal would draw the same.
+            with rehearsing(contents), seeds.aside(seed):
+                random.seed(seed)
+                np.random.seed(seed)
                 made = Rebuilt(contents.tree, compile=False)._match.layers
-                found.append({layers[number]: x for x, number in made.items()})
-    return found
+            yield {layers[number]: x for x, number in made.items()}
 
 
 @contextmanager

@@ -43,7 +43,7 @@ def _needed(model: Any) -> set[Param]:
     for layer in layers:
         flow = _Flow()
         with overriding(observer=flow), flow.reads.running():
-            works = layer.built and trials.runs(layer, partial(flow.run, layer))
+            works = layer.built and trials.runs_once(layer, partial(flow.run, layer))
         needed |= flow.needed if works else flow.reads.weights
         if not works:
             layers += [x for x in layer._sublayers() if x not in layers and _runs_users_code(x)]

@@ -4,13 +4,13 @@ A value that the constructor draws belongs with the weights, and one that it com
 Where that matters, the model is constructed again, to see whether the value comes out the same.
 """
 
-from collections.abc import Callable, Mapping
-from functools import cached_property
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from dnn.layers import Layer
 from dnn.layers.base import outlines
 from dnn.layers.base.outlines import Outliner, Part, equal, is_array, leaves
+from dnn.saving import trials
 from dnn.saving.checkpoint import arguments
 
 # A draw with few outcomes, such as the toss of a coin, may come out the same several times.
@@ -22,18 +22,23 @@ class Choice:
 
     Args:
         records: Each layer's, from the file.
-        twins: Constructs the model so many times, and returns the new layer for each old one.
+        twins: Constructs the model up to so many times, and yields the new layer for each old one.
     """
 
     def __init__(
-        self, records: Mapping[Layer, Any], twins: Callable[[int], list[dict[Layer, Layer]]]
+        self,
+        model: Layer,
+        records: Mapping[Layer, Any],
+        twins: Callable[[int], Iterator[dict[Layer, Layer]]],
     ) -> None:
-        self._twins = twins
+        self._model = model
         self._other_arguments = {
             layer
             for layer, record in records.items()
             if "arguments" in record and record["arguments"] != arguments.checksum(layer)
         }
+        self._twins = twins(2 if self._other_arguments else _TRIES)
+        self._drawn: set[tuple[Layer, str]] = set()
         self._names = {layer: list(record.get("origins", ())) for layer, record in records.items()}
 
     def choose(
@@ -66,18 +71,22 @@ class Choice:
             wanted = (fit or not ours) and not any(id(x) in given for x in ours)
             if origin != "made":
                 return same or wanted
-        return wanted and not equal(_data(live), _data(saved)) and (layer, name) in self._drawn
+        if not wanted or equal(_data(live), _data(saved)):
+            return False
+        # A constructor may be slow, or open files. A note, such as the time, is not worth a run.
+        asks = not theirs and name in vars(layer) and (layer, name) not in self._drawn
+        if asks and trials.can_do_without(self._model, layer, name):
+            return False
+        while (layer, name) not in self._drawn and (twins := next(self._twins, None)):
+            self._compare(twins)
+        return (layer, name) in self._drawn
 
-    @cached_property
-    def _drawn(self) -> set[tuple[Layer, str]]:
-        found = set()
-        for twins in self._twins(2 if self._other_arguments else _TRIES):
-            for layer, twin in twins.items():
-                pairs = [(Outliner(each), each) for each in (layer, twin)]
-                for name in self._names.get(layer, ()):
-                    if not equal(*(_data(_outline(*pair, name)) for pair in pairs)):
-                        found.add((layer, name))
-        return found
+    def _compare(self, twins: dict[Layer, Layer]) -> None:
+        for layer, twin in twins.items():
+            pairs = [(Outliner(each), each) for each in (layer, twin)]
+            for name in self._names.get(layer, ()):
+                if not equal(*(_data(_outline(*pair, name)) for pair in pairs)):
+                    self._drawn.add((layer, name))
 
 
 def _outline(outliner: Outliner, layer: Layer, name: str) -> Any:

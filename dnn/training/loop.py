@@ -58,6 +58,11 @@ def session(
 
 
 def fit(run: Run) -> None:
+    with unowned.awaiting(run.model, run.hooks.callbacks):
+        _fit(run)
+
+
+def _fit(run: Run) -> None:
     model, hooks, team = run.model, run.hooks, run.batches.team
     if run.validation is not None:
         team_for(model, run.validation, "validation")
@@ -69,8 +74,7 @@ def fit(run: Run) -> None:
     hooks.on_train_begin()
     try:
         while run.epoch < run.epochs and not team.stops(model, "stop_training"):
-            with unowned.awaiting(model, hooks.callbacks):
-                logs = _fit_epoch(run)
+            logs = _fit_epoch(run)
             run.epoch += 1
     except NonFiniteError as error:
         error.args = (f"Epoch {run.epoch + 1}: {error}",)

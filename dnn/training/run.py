@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Container
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from typing import Any
 
 from dnn.callbacks import CallbackList
@@ -53,9 +53,14 @@ class Run:
         """The keys of a step's logs, or None if only a user's code can tell."""
         if self.model._overrides("train_step", "test_step", "compute_loss", "compute_metrics"):
             return None
+        from dnn.layers.base.snapshots import undone
+
         # A fault in the data is left to the real step, which says where it is.
         with suppress(DNNError), device_of(self.model) as device, dry_run(recording=False):
-            return list(plain_logs(self.model.test_step(moved(self.batches.first(), device))))
+            batch = moved(self.batches.first(), device)
+            own = any(not x._is_dnns or type(x)._unaudited for x in self.model._family())
+            with undone(self.model) if own else nullcontext():
+                return list(plain_logs(self.model.test_step(batch)))
         return None
 
     @property

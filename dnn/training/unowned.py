@@ -120,7 +120,7 @@ def _tensors(structure: Any) -> list[Tensor]:
 
 @contextmanager
 def awaiting(model: Any, callbacks: Sequence[Any]) -> Iterator[None]:
-    """Surround an epoch, by whose end a user's callback may show that it anneals a Variable."""
+    """Surround a `fit`, by whose end a user's callback may show that it anneals a Variable."""
     awaited: list[Param] = []
     may_assign = any(not is_dnns(x) or isinstance(x, LambdaCallback) for x in callbacks)
     token = _awaited.set(awaited if may_assign else None)

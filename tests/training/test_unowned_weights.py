@@ -227,6 +227,13 @@ def test_a_variable_must_learn_or_be_annealed(place, tmp_path):
     model.save_weights(tmp_path / "model.h5")
 
 
+def test_a_variable_may_be_annealed_after_a_warm_up():
+    beta = dnn.Variable(0.5)
+    late = dnn.callbacks.LambdaCallback(on_epoch_begin=lambda i, _: i < 2 or beta.assign(1.0))
+    fit(compiled(loss=lambda y, p: beta * ops.square(y - p)), epochs=3, callbacks=[late])
+    assert beta.numpy() == 1
+
+
 def replacing(self, x):
     self.inner = layers.Dense(3)
     return self.inner(x)

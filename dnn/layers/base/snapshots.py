@@ -3,6 +3,7 @@
 import random
 import sys
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from types import FunctionType, MethodType, ModuleType
 from typing import Any
@@ -28,7 +29,7 @@ class Snapshot:
     """
 
     def __init__(self, layers: Iterable[Any], drawing: Iterable[Any] = ()) -> None:
-        self._layers = {layer: (attributes(layer), len(layer.weights)) for layer in layers}
+        self._layers = {layer: (attributes(layer), _growth(layer)) for layer in layers}
         self._holders: dict[int, tuple[Any, Any, str]] = {}
         self._arrays: dict[int, tuple[Any, Any]] = {}
         self._add([*_global_generators(), *_generators_in(drawing)], "")
@@ -61,15 +62,29 @@ class Snapshot:
             if not equal(holders.take_apart(holder, home), items):
                 holders.refill(holder, items, in_place=True)
                 changed = True
-        for layer, (own, count) in self._layers.items():
+        for layer, (own, growth) in self._layers.items():
             now = attributes(layer)
             if now.keys() != own.keys() or any(now[name] is not own[name] for name in own):
                 changed = True
-                if len(layer.weights) == count:  # New weights are there to stay.
+                if _growth(layer) == growth:  # New weights and a `build` are there to stay.
                     for name in now.keys() - own.keys():
                         del vars(layer)[name]
                     vars(layer).update(own)
         return changed
+
+
+@contextmanager
+def undone(layer: Any) -> Iterator[None]:
+    """Run a block that changes neither a layer's attributes nor Python's and NumPy's generators."""
+    snapshot = Snapshot(layer._family())
+    try:
+        yield
+    finally:
+        snapshot.restore()
+
+
+def _growth(layer: Any) -> tuple[bool, int]:
+    return layer.built, len(layer.weights)
 
 
 def _members(cls: type) -> list[Any]:

@@ -13,7 +13,7 @@ from functools import cached_property
 from types import FunctionType
 from typing import Any
 
-from dnn.core.members import is_dnns
+from dnn.core.members import fields, is_dnns
 from dnn.core.serialization import Encoder
 from dnn.layers import Layer
 from dnn.layers.base import assignments, outlines
@@ -32,6 +32,7 @@ class Attributes:
         objects: Those that have objects for which a config stands.
         origins: Of each of them.
         moved: The names of the changed ones in `data` that hold, or held, layers or weights.
+        deleted: The names of those that were made, and are gone.
         lost: The names of those that loading could not bring back.
         restructured: Whether layers or weights have been moved, added or taken away.
     """
@@ -46,6 +47,7 @@ class Attributes:
         self.lost: list[str] = []
         self._layer, self._model, self._encoder, self._supply = layer, model, encoder, supply
         self._made: Made = layer._made or Made()
+        self.deleted = [x for x in self._made.digests if x not in vars(layer)]
         counted = not layer._is_dnns or structure.is_model(layer)
         self.restructured = counted and len(layer._added_weights) != self._made.weights
         self._spare: list[str] = []
@@ -62,6 +64,7 @@ class Attributes:
         layer, own = self._layer, vars(self._layer)
         names = {*layer._assigned, *self._made.digests, *arguments.edited(layer)}
         found = {name: own[name] for name in names & own.keys()} | assignments.attributes(layer)
+        found |= {name: x for name, x in fields(layer).items() if name not in own}  # Its slots.
         for base in (base for base in type(layer).__mro__[:-1] if not is_dnns(base)):
             for name, value in vars(base).items():
                 data = name[:2] != "__" and not hasattr(value, "__get__")

@@ -4,6 +4,7 @@ docs/saving.md describes the tree. Its arrays are the model's own, which stay as
 the tree refers to them.
 """
 
+from functools import cached_property
 from typing import Any, Literal
 
 from dnn.core import checks, sharing
@@ -14,6 +15,7 @@ from dnn.layers import InputLayer, Layer
 from dnn.layers.base.columns import saved_columns
 from dnn.metrics import Metric
 from dnn.optimizers import Optimizer
+from dnn.saving import trials
 from dnn.saving.checkpoint import arguments, attributes, rules, structure, tensors
 
 Scope = Literal["weights", "training", "model"]
@@ -115,14 +117,22 @@ class Contents:
         record: Record = {} if layer._is_dnns else {"arguments": arguments.checksum(layer)}
         found = attributes.Attributes(layer, self._model, encoder)
         self.losses += [f"No file can hold `{name}` of {layer.label}." for name in found.lost]
+        for name in [name for name in found.data if (layer, name) in self._last_outputs]:
+            del found.data[name], found.origins[name]
         record |= {"attributes": self._data(found.data), "origins": found.origins}
         if encoder:
             self.doubtful |= found.restructured or arguments.has_another_config(layer)
             record["moved"] = found.moved or None
+            record["deleted"] = found.deleted or None
             record["objects"] = encoder.encode(found.objects, layer.name)
             assigned = rules.assigned_rules(layer, self._made_rules)
             record["rules"] = encoder.encode(assigned, layer.name) or None
         return record
+
+    @cached_property
+    def _last_outputs(self) -> set[tuple[Layer, str]]:
+        """A backup keeps them, since the next training step may read one."""
+        return set() if self._scope == "training" else trials.last_outputs(self._model)
 
     def _note_losses(self) -> None:
         try:

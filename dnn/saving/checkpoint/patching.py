@@ -2,6 +2,7 @@
 
 import enum
 from collections.abc import Mapping
+from types import MemberDescriptorType
 from typing import Any
 
 from dnn import xumo
@@ -27,10 +28,14 @@ class Patcher:
         in_place: Change a layer's lists and dicts themselves, which its user may hold too. Those
             of a new layer are copied, since they may be globals.
         by_place: Take each object from where it is now, rather than from where it was made.
+        from_file: Make no object with code of the user's, unless its class has been supplied.
     """
 
-    def __init__(self, *, in_place: bool = False, by_place: bool = False) -> None:
+    def __init__(
+        self, *, in_place: bool = False, by_place: bool = False, from_file: bool = False
+    ) -> None:
         self._in_place, self._by_place = in_place, by_place
+        self._from_file = from_file
         self._edits = 0
         self._done: dict[int, tuple[Any, Any, Any]] = {}
 
@@ -66,6 +71,9 @@ class Patcher:
     def _set(self, name: str, value: Any, origin: str) -> None:
         layer = self._layer
         if name not in vars(layer) and equal(getattr(type(layer), name, _ABSENT), value):
+            return
+        if type(getattr(type(layer), name, None)) is MemberDescriptorType:  # A slot.
+            object.__setattr__(layer, name, value)
             return
         if vars(layer).get(name, _ABSENT) is not value:
             vars(layer)[name] = value
@@ -104,7 +112,9 @@ class Patcher:
 
     def _part(self, live: Any, saved: Part) -> Any:
         if saved.kind == "method" and type(saved.contents) is str:
-            return getattr(self._layer, saved.contents)
+            if (method := references.own_method(self._layer, saved.contents)) is None:
+                raise _NotMade(f"the method {saved.contents}")
+            return method
         if saved.kind == "built_in":
             stays = self._by_place and saved.origin is not None  # The new model's code decides.
             holder = self._at(saved) if stays else catalogue.built_in(*saved.contents)
@@ -140,6 +150,11 @@ class Patcher:
         cls: Any = references.class_named(self._layer, kind)
         if cls is None or issubclass(cls, Layer | Tensor):
             return _ABSENT
+        asks = self._from_file and references.must_be_supplied(self._layer, cls)
+        if asks and catalogue.custom(kind) is not cls and not catalogue.registered_name(cls):
+            raise DNNValueError(
+                f"{self._layer.label} held a {kind}. Pass `custom_objects={{{kind!r}: {kind}}}`."
+            )
         if issubclass(cls, enum.Enum):
             return next(iter(cls))
         return tuple.__new__(cls) if issubclass(cls, tuple) else cls.__new__(cls)

@@ -11,6 +11,7 @@ from typing import Any
 from dnn.core import catalogue, holders
 from dnn.core.codecs import CODECS, Codec
 from dnn.core.config import Configurable
+from dnn.core.members import is_dnns
 from dnn.core.serialization import Encoder
 from dnn.graph import Param
 from dnn.layers import Layer
@@ -61,10 +62,14 @@ class References:
             self.configured.append(value)
             return value
         if type(value) is MethodType and value.__self__ is self._layer and not node.origin:
+            if self._encoder and own_method(self._layer, value.__name__) != value:
+                raise Unwritable
             return Part(None, "method", value.__name__, node.place)
         found = node.origin or self._is_found_by_place(value)
         if not found and self._encoder and not self._can_be_made(node):
             raise Unwritable
+        if not found and self._encoder and must_be_supplied(self._layer, type(value)):
+            self._encoder.needed.setdefault(node.kind, type(value))
         return Part(node.origin, node.kind, self.resolve(node.contents), node.place)
 
     def _needs_a_config(self, part: Part) -> bool:
@@ -107,6 +112,28 @@ def class_named(layer: Layer, name: str) -> type | None:
     found = getattr(sys.modules.get(module), "__dict__", {}).get(name)
     beside = isinstance(found, type) and found.__module__ == module
     return found if beside and holders.is_users(found, package(layer)) else None
+
+
+def must_be_supplied(layer: Layer, cls: type) -> bool:
+    """Tell whether a class has code of the user's, and the layer has made no object of it."""
+    if layer._made and cls in layer._made.classes.values():
+        return False
+    if not holders.is_users(cls, package(layer)) or issubclass(cls, enum.Enum):
+        return False
+    record = dataclasses.is_dataclass(cls) or issubclass(cls, tuple)
+    names = (name for base in cls.__mro__ for name, x in vars(base).items() if _is_code(x))
+    return not record or any(name[0] != "_" or name in ("__call__", "__del__") for name in names)
+
+
+def _is_code(member: Any) -> bool:
+    return isinstance(member, FunctionType | property | classmethod | staticmethod)
+
+
+def own_method(layer: Any, name: str) -> Any:
+    """Return a method that the user has written for a layer, or None."""
+    function = inspect.getattr_static(type(layer), name, None)
+    own = type(function) is FunctionType and not is_dnns(function) and name[:2] != "__"
+    return MethodType(function, layer) if own else None
 
 
 def is_own_function(layer: Layer, function: Any) -> bool:

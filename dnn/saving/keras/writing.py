@@ -111,7 +111,7 @@ def _optimizer_variables(model: Any, contents: Contents) -> dict[Any, Any]:
         if weight in contents._weights
         for name, slot in kept.items()
     }
-    whole = list(optimizer._kept) == model.trainable_weights
+    whole = list(map(id, optimizer._kept)) == list(map(id, model.trainable_weights))
     arrays = [saved.get(x, x._data) for x in optimizer.variables if whole or x not in saved]
     if whole and isinstance(optimizer, optimizers.Nadam):
         steps = int(optimizer.iterations)
