@@ -51,14 +51,16 @@ def creation(function: Callable[_P, Any]) -> Callable[_P, Any]:
 def _dispatching(function: Callable[_P, Any], find_specs: Callable[..., Any]) -> Callable[_P, Any]:
     @functools.wraps(function)
     def dispatch(*args: _P.args, **kwargs: _P.kwargs) -> Any:
+        gpu_in_use = xumo.gpu_in_use()
+        if not gpu_in_use and (recorder := kernels.dispatch.recorder) is not None:
+            y = recorder.call_on_results(function, args, kwargs)
+            if y is not NotImplemented:
+                return y
         if has_symbolic(args, kwargs):
             return link_call(dispatch, args, kwargs, find_specs(dispatch, args, kwargs)).outputs()
         if context.exporter is not None:
             return context.exporter.operation(function, args, kwargs)
-        if xumo.gpu_in_use():
-            y = _on_one_device(function, args, kwargs)
-        else:
-            y = function(*args, **kwargs)
+        y = _on_one_device(function, args, kwargs) if gpu_in_use else function(*args, **kwargs)
         # With nothing to do, a function returns the very array that it was given.
         return owned(y) if type(y) is Tensor and y._borrowed else y
 

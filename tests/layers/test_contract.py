@@ -59,7 +59,7 @@ def test_the_fused_kernel_runs_where_it_should(case, every_path, monkeypatch):
 def test_reshapes_are_views(make, monkeypatch):
     x = dnn.Tensor(np.ones((2, 3, 4), "float32"), requires_grad=True)
     if dnn.xumo.on_gpu(x.data):
-        assert dnn.xumo.may_share_memory(x.data, make()(x).data)
+        assert dnn.xumo.may_share_memory(x._data, make()(x)._data)
         return
     cpu, kinds = kernels.dispatch.cpu, []
     make_program = cpu.make_program

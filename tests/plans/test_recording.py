@@ -378,3 +378,18 @@ def test_a_loop_that_never_reads_a_value_repeats_its_plans(work):
         total = total + dnn.ops.sum(dense(x)).detach()
     assert work["flushes"] > 4 > work["plans"]
     assert float(total) == 3000 * 6
+
+
+def test_a_known_call_of_ops_is_not_run_again_and_follows_its_arguments(work):
+    weight = dnn.Variable(np.zeros((2, 3), "float32"))
+    for step, axis in enumerate([0, 1, 0, 1, -1, 0]):
+        values = np.arange(6, dtype="float32").reshape(2, 3) + step
+        weight.assign(values)
+        x, before = weight * 1.0, work["ops"]
+        y = ops.concatenate([x, ops.square(x)], axis=axis)
+        assert step not in (2, 3, 5) or work["ops"] == before
+        (slope,) = dnn.grad(ops.sum(y), weight)
+        np.testing.assert_array_equal(y.numpy(), np.concatenate([values, values**2], axis))
+        np.testing.assert_array_equal(slope.numpy(), 1 + 2 * values)
+        with dnn.no_grad():
+            assert not ops.square(x * 1.0).requires_grad

@@ -104,6 +104,7 @@ def _packed_matrix(matrix: ArrayType) -> ArrayType:
 
 
 _PACK = Op("pack", lambda xp, matrix: cpu.pack(matrix), _packed_matrix)
+_PACK.kernel = lambda matrix: cpu.pack
 _MANY_PRODUCTS, _FEW_ROWS, _SMALL_MATRIX = 8, 64, 2**15
 
 

@@ -1,7 +1,7 @@
 // The recorder's inner steps, for calls that have been seen before.
 //
-// Each function does the usual case of its namesake in dnn/graph/tape.py or jumps.py, on the
-// same Python objects, and leaves every other case to that. In a loop over time, or on a small
+// Most functions do the usual case of their namesakes in dnn/graph/tape.py or jumps.py, on the
+// same Python objects, and leave every other case to those. In a loop over time, or on a small
 // model, those steps would otherwise cost more than the arithmetic.
 #include "bindings.h"
 #include "numpy_api.h"
@@ -23,7 +23,7 @@ namespace {
   X(flush) X(full) X(jumps) X(mask) X(now) X(observer) X(outline) X(owner) X(plan_observer)      \
   X(recording) X(results) X(revision) X(settled) X(several) X(shape) X(shard) X(slot) X(slots)   \
   X(sources) X(step) X(stream) X(tape) X(tensors) X(time) X(trace) X(training)                   \
-  X(versions) X(written) X(wrap_up)
+  X(versions) X(written) X(wrap_up) X(by_definition) X(exporter) X(input_count) X(caller)
 
 // An attribute's name. If one of the recorder's classes has it among its `__slots__`, an instance
 // of that very class has it at `offset`.
@@ -117,6 +117,16 @@ class State {
     return found ? std::move(found) : get(context, field);
   }
   Object tape() const { return own(PyObject_CallNoArgs((*this)[name.tape].get())); }
+
+  // Whether somebody has to see all of dnn's Python run.
+  bool is_watched() const {
+    for (const Name* watcher : {&name.shard, &name.dry_run, &name.debugging, &name.observer,
+                                &name.plan_observer}) {
+      const Object value = (*this)[*watcher];
+      if (value.get() != Py_None && value.get() != Py_False) return true;
+    }
+    return false;
+  }
 
  private:
   Object fields_;
@@ -386,11 +396,7 @@ PyObject* jump_if_known(Arguments args) {
   const Object jumps = get(memo.get(), name.jumps);
   if (PyDict_Size(jumps.get()) <= 0) return check(PyErr_Occurred() ? -1 : 0), unknown();
   const State state;
-  for (const Name* watcher : {&name.shard, &name.dry_run, &name.debugging, &name.observer,
-                              &name.plan_observer}) {
-    const Object value = state[*watcher];
-    if (value.get() != Py_None && value.get() != Py_False) return unknown();
-  }
+  if (state.is_watched()) return unknown();
   Object held = state.tape();
   if (held.get() == Py_None) held = own(PyObject_CallNoArgs(tape_type));
   PyObject* tape = held.get();
@@ -420,6 +426,71 @@ PyObject* jump_if_known(Arguments args) {
     return results.release();
   }
   return unknown();
+}
+
+// Counts the Tensors in a tuple. Returns false unless all are unmasked and pending on `tape`, and all
+// else is a setting or a sequence of such things.
+bool count_results(PyObject* tape, PyObject* values, int& count, int depth = 0) {
+  for (Index i = 0, size = length(values); i < size; ++i) {
+    PyObject* value = item(values, i);
+    if (type_of(value) == tensor_type) {
+      const bool plain = holds(value, name.mask, Py_None) && holds(value, name._logits, Py_None);
+      const bool pending = holds(value, name._tape, tape) && holds(value, name._array, Py_None);
+      if (!plain || !pending) return false;
+      ++count;
+    } else if (PyTuple_CheckExact(value) || PyList_CheckExact(value)) {
+      if (depth > 2 || !count_results(tape, own(PySequence_Tuple(value)).get(), count, depth + 1)) {
+        return false;
+      }
+    } else if (value != Py_None && !PyBool_Check(value) && !PyLong_CheckExact(value) &&
+               !PyUnicode_CheckExact(value)) {
+      return false;
+    }
+  }
+  return true;
+}
+
+// (function, arguments, keywords), for a public function of `ops` on results of the open tape.
+// If the call only adds ops and returns the last one's result, it becomes an edge of the trie, and
+// its Python is not run again. Returns NotImplemented, having done nothing, for other arguments.
+PyObject* call_on_results(Arguments args) {
+  require_setup();
+  const State state;
+  const Object held = state.tape();
+  PyObject* tape = held.get();
+  if (type_of(tape) != tape_type || !holds(tape, name.trace, Py_None)) {
+    return Py_NewRef(Py_NotImplemented);
+  }
+  const Object named = own(PySequence_Tuple(own(PyDict_Values(args[2])).get()));
+  int count = 0;
+  if (!count_results(tape, args[1], count) || !count_results(tape, named.get(), count) || !count ||
+      state.is_watched() || state[name.exporter].get() != Py_None) {
+    return Py_NewRef(Py_NotImplemented);
+  }
+  const Object given = own(PyList_New(0)), start = get(tape, name.step);
+  const Object positional = signatures(tape, args[1], given.get(), 0);
+  const Object others = signatures(tape, named.get(), given.get(), 0);
+  if (!positional || !others) return Py_NewRef(Py_NotImplemented);
+  const Object key = tuple(args[0], state[name.recording].get(), state[name.by_definition].get(),
+                           type_of(state[name.caller].get()), positional.get(),
+                           own(PySequence_Tuple(args[2])).get(), others.get());
+  if (const Object end = look_up(get(start.get(), name.children).get(), key.get())) {
+    set(tape, name.step, end.get());
+    return result(tape, item(get(end.get(), name.results).get(), 0)).release();
+  }
+  Object y = own(PyObject_Call(args[0], args[1], args[2]));
+  const Object end = get(tape, name.step);
+  const auto stays = [&](const Name& field) {
+    return equal(get(start.get(), field).get(), get(end.get(), field).get());
+  };
+  const bool is_last = end != start && state.tape() == held && type_of(y.get()) == tensor_type &&
+                       count_results(tape, tuple(y.get()).get(), count) &&
+                       equal(get(y.get(), name._slot).get(), get(end.get(), name.slot).get());
+  if (is_last && stays(name.input_count) && stays(name.effects) &&
+      holds(end.get(), name.full, Py_False)) {
+    check(PyDict_SetItem(get(start.get(), name.children).get(), key.get(), end.get()));
+  }
+  return y.release();
 }
 
 void find_slot(Name& attribute, const char* text, PyTypeObject* type) {
@@ -468,6 +539,7 @@ std::vector<Binding> recorder_bindings() {
       {"record_op", 4, record_op},
       {"record_operator", 5, record_operator},
       {"jump_if_known", 3, jump_if_known},
+      {"call_on_results", 3, call_on_results},
   };
 }
 
