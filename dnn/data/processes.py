@@ -55,16 +55,16 @@ def load(
             worker.dismiss()
         deadline = time.monotonic() + background.PATIENCE
         for worker in workers:
-            worker.process.join(max(deadline - time.monotonic(), 0))
+            worker.join(max(deadline - time.monotonic(), 0))
             worker.process.kill()
-            worker.process.join()
+            worker.join(None)
 
 
 class _Worker:
     def __init__(self, source: Any, turn: int) -> None:
         self._pipe, theirs = multiprocessing.Pipe()
         self.process = multiprocessing.Process(target=_serve, args=(theirs, source, turn))
-        self._is_busy = False
+        self._is_busy, self._joining = False, threading.Lock()
         with theirs:
             self.process.start()
 
@@ -89,8 +89,13 @@ class _Worker:
             with suppress(OSError):
                 self._pipe.send(None)
 
+    def join(self, timeout: float | None) -> None:
+        # Of two threads that wait at once, one would come back with the process still listed.
+        with self._joining:
+            self.process.join(timeout)
+
     def _death(self, index: int) -> WorkerError:
-        self.process.join(background.PATIENCE)
+        self.join(background.PATIENCE)
         code = self.process.exitcode or 0
         how = f"exited with code {code}"
         if code < 0:

@@ -6,6 +6,7 @@ from typing import Any
 from dnn import ops
 from dnn.core import arguments, tree
 from dnn.core.errors import DNNShapeError, DNNValueError
+from dnn.core.sizes import tried
 from dnn.graph import Param, Shape, Tensor
 from dnn.layers.base import conversion
 from dnn.layers.base.input_spec import InputSpec, check_shape
@@ -110,7 +111,7 @@ class RNN(Layer):
         kind = (
             initial_state is None
             # The product with a first state of zeros is left out, and would hide a NaN weight.
-            and sequences.shape[1] != 1
+            and tried(sequences.shape[1]) != 1
             and self._has_no_states(training)
             and fused_cell(self.cell, sequences)
         )
