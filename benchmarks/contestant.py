@@ -100,7 +100,7 @@ def _with_numpy_layer(framework: str, workload: Any) -> Any:
         last = [place for place, part in enumerate(model) if isinstance(part, nn.ReLU)][-2]
         return model.insert(last + 1, nn.Softsign())
     dnn = frameworks.load(framework)
-    stack = keras_models.build(dnn, workload).layers
+    stack = list(keras_models.build(dnn, workload).layers)
     relus = [place for place, layer in enumerate(stack) if _ends_in_relu(dnn, layer)]
     stack.insert(relus[-2] + 1, variant_models.softsign(dnn))
     return dnn.Sequential(stack)
